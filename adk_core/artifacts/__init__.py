@@ -1,0 +1,1 @@
+"""Large results: spooling them, and the tools that query them."""

@@ -1,0 +1,77 @@
+"""The toolkit for writing a battery. The bundled ones use nothing but this and `adk_core`."""
+
+from adk_core.battery.aliases import alias
+from adk_core.battery.alternation import alternate, blocks_of
+from adk_core.battery.assembly import Assembly, assemble, finish_request, options_that_are_set
+from adk_core.battery.content import (
+    base64_data,
+    data_url,
+    describe_media,
+    message_content,
+    result_content,
+    sanitize_filename,
+)
+from adk_core.battery.history import RenderedReply
+from adk_core.battery.http import api_key, base_url, header_from_environment, http_request, openai_http_request
+from adk_core.battery.reading import token_count
+from adk_core.battery.reasoning import payload_item, replayable_thought
+from adk_core.battery.schemas import rewrite_schema, strict_schema
+from adk_core.battery.streams import JsonLinesDecoder, SseDecoder, check_event_size, parse_event
+from adk_core.battery.tools import ToolChoice, ToolDeclaration, declare_tools, output_schema
+from adk_core.conversation.media import sanitize_mime_type
+from adk_core.conversation.trust import floor_trust_tier
+from adk_core.errors import ReasoningRefusedError
+from adk_core.jsonio import canonical as canonical_json
+from adk_core.jsonio import copy_json, json_text
+from adk_core.prompt.envelopes import neutralise_special_tokens, neutralise_tags
+from adk_core.prompt.thoughts import is_peer
+from adk_core.strict import Range
+from adk_core.transport.failures import provider_error
+from adk_core.values.wire import Battery
+
+__all__ = [
+    "Assembly",
+    "Battery",
+    "JsonLinesDecoder",
+    "Range",
+    "ReasoningRefusedError",
+    "RenderedReply",
+    "SseDecoder",
+    "ToolChoice",
+    "ToolDeclaration",
+    "alias",
+    "alternate",
+    "api_key",
+    "assemble",
+    "base64_data",
+    "base_url",
+    "blocks_of",
+    "canonical_json",
+    "check_event_size",
+    "copy_json",
+    "data_url",
+    "declare_tools",
+    "describe_media",
+    "finish_request",
+    "floor_trust_tier",
+    "header_from_environment",
+    "http_request",
+    "is_peer",
+    "json_text",
+    "message_content",
+    "neutralise_special_tokens",
+    "neutralise_tags",
+    "openai_http_request",
+    "options_that_are_set",
+    "output_schema",
+    "parse_event",
+    "payload_item",
+    "provider_error",
+    "replayable_thought",
+    "result_content",
+    "rewrite_schema",
+    "sanitize_filename",
+    "sanitize_mime_type",
+    "strict_schema",
+    "token_count",
+]

@@ -1,0 +1,194 @@
+"""Renders a timeline as wire items, repairing a copy of it on the way.
+
+What comes out keeps these rules, whatever went in. Each call is answered once, right after its
+response and in call order. Ids are valid and unique, names are valid, and arguments are an object.
+Media is on the user's side. Opaque data is this wire's own. Each repair depends only on the entries
+up to it, so the items of a history stay a prefix of the items of its continuation.
+"""
+
+from collections.abc import Callable, Sequence
+
+import attrs
+
+from adk_core import jsonio
+from adk_core.battery.aliases import CallIds, alias
+from adk_core.battery.content import distrusted
+from adk_core.battery.reasoning import Thoughts
+from adk_core.battery.schemas import WRAPPER_KEY
+from adk_core.conversation import Entry, Message, Thought, ToolCall, ToolResult
+from adk_core.conversation.turns import Reply, Said, Turns
+from adk_core.jsonio import Json
+from adk_core.prompt.thoughts import is_compatible, is_peer
+from adk_core.values.request import Request, options_of
+
+_UNKNOWN = "No result was recorded for this call, so its outcome is unknown: it may or may not have run."
+_WAITING = "This call is waiting for approval and has not run."
+
+
+class RenderedReply:
+    """One response of the model, rendered entry by entry.
+
+    `parts` pairs each entry, in arrival order, with its items. `results` are the items that answer
+    its calls. `replayed` is whether any of its reasoning is in the wire's own form.
+    """
+
+    __slots__ = ("parts", "replayed", "results")
+
+    def __init__(self) -> None:
+        self.parts: list[tuple[Said, Sequence[Json]]] = []
+        self.results: list[Json] = []
+        self.replayed = False
+
+    @property
+    def items(self) -> list[Json]:
+        """The items of `parts`, as one list."""
+        return [item for _, items in self.parts for item in items]
+
+
+Arrange = Callable[[Request, RenderedReply], list[Json] | None]
+
+
+class History:
+    def __init__(self, request: Request, arrange: Arrange, fingerprint: str | None) -> None:
+        hooks = request.hooks
+        self.items: list[Json] = []
+        self.fingerprint = fingerprint
+        self._request = request
+        self._arrange = arrange
+        self._ids = CallIds(request)
+        self._thoughts = Thoughts(request, ())
+        self._folded = 0
+        self._fold = hooks.fingerprint_prefix
+        self._render_message = hooks.render_message
+        self._render_call = hooks.render_tool_call
+        self._render_result = hooks.render_tool_result
+
+    async def render(self, entries: Sequence[Entry]) -> None:
+        request, items, render_message = self._request, self.items, self._render_message
+        grouped = Turns(entries, options_of(request).self_identity)
+        for result in grouped.orphans:
+            detail = f"The result for {result.call_id!r:.80} answers no call and was dropped."
+            request.report("orphan_result", detail, entry=result)
+        for result in grouped.late:
+            request.report("result_moved", "The result was moved up to follow its call.", entry=result)
+        replies = [turn for turn in grouped.turns if isinstance(turn, Reply)]
+        if thoughts := [entry for reply in replies for entry in reply.entries if isinstance(entry, Thought)]:
+            self._thoughts = Thoughts(request, await request.hooks.filter_thoughts(thoughts=thoughts))
+        open_replies = _open_exchange(request, grouped.turns) if thoughts else set()
+
+        for turn in grouped.turns:
+            if isinstance(turn, Reply):
+                await self._reply(turn, turn in open_replies)
+            elif turn.attachments and turn.role == "assistant":
+                items += await self._words(turn)
+                await self._move_media(turn)
+            else:
+                items += await render_message(message=turn) or self._dropped(turn)
+        await self._end_run()
+
+    async def _end_run(self) -> None:
+        if self.fingerprint is not None:
+            self.fingerprint = await self._fold(previous=self.fingerprint, items=self.items[self._folded :])
+            self._folded = len(self.items)
+
+    def _dropped(self, message: Message) -> Sequence[Json]:
+        self._request.report("message_dropped", "The message has nothing to send.", entry=message)
+        return ()
+
+    async def _words(self, message: Message) -> Sequence[Json]:
+        """An assistant's message without its attachments."""
+        if message.attachments:
+            return await self._render_message(message=attrs.evolve(message, attachments=()))
+        return await self._render_message(message=message) or self._dropped(message)
+
+    async def _move_media(self, message: Message) -> None:
+        request = self._request
+        request.report("media_moved", "An assistant's attachments follow in a user message.", entry=message)
+        media = map(distrusted, message.attachments) if is_peer(request, message) else message.attachments
+        carrier = Message("user", "(Attached to the message before this one.)", attachments=media)
+        self.items += await self._render_message(message=carrier)
+
+    async def _reply(self, reply: Reply, exchange_open: bool) -> None:
+        request, rendered = self._request, RenderedReply()
+        for entry in reply.entries:
+            if isinstance(entry, Thought) and entry.payload:
+                await self._end_run()
+                break
+        replayed, with_media = [], []
+        for entry in reply.entries:
+            items: Sequence[Json]
+            if isinstance(entry, ToolCall):
+                call = await self._wire_call(entry)
+                items = await self._render_call(call=call)
+                result = reply.results.get(entry.key) or self._missing_result(entry)
+                rendered.results += await self._render_result(result=result, call=call)
+            elif isinstance(entry, Thought):
+                if items := await self._thoughts.native(entry, self.fingerprint, exchange_open):
+                    replayed.append(entry.key)
+                else:
+                    items = await self._thoughts.plain(entry, self.fingerprint)
+            elif isinstance(entry, Message):
+                items = await self._words(entry)
+                if entry.attachments:
+                    with_media.append(entry)
+            elif is_compatible(request, entry.wire):
+                items = [jsonio.copy_json(entry.data)]
+            else:
+                request.report("opaque_dropped", f"The block is for the wire {entry.wire!r} alone.", entry=entry)
+                items = ()
+            rendered.parts.append((entry, items))
+
+        rendered.replayed = bool(replayed)
+        arranged = self._arrange(request, rendered)
+        if arranged is None:
+            arranged = await self._without_replay(rendered, replayed)
+        else:
+            request._call.replayed += replayed
+        self.items += arranged
+        for message in with_media:
+            await self._move_media(message)
+
+    async def _without_replay(self, rendered: RenderedReply, replayed: list[str]) -> list[Json]:
+        for index, (entry, _) in enumerate(rendered.parts):
+            if isinstance(entry, Thought) and entry.key in replayed:
+                rendered.parts[index] = entry, await self._thoughts.plain(entry, self.fingerprint)
+        rendered.replayed = False
+        return self._arrange(self._request, rendered) or []
+
+    async def _wire_call(self, call: ToolCall) -> ToolCall:
+        request = self._request
+        wire_id, name = await self._ids.next(call.id), alias(call.name)
+        arguments = {WRAPPER_KEY: call.arguments} if call.name in request._call.wrapped else call.arguments
+        if call.raw_arguments is not None:
+            request.report("arguments_replaced", f"The call is replayed with {{}}: {call.problem}.", entry=call)
+        if wire_id != call.id:
+            request.report("call_id_aliased", f"The call id {call.id!r:.80} is sent as {wire_id!r}.", entry=call)
+        if name != call.name:
+            request.report("tool_name_aliased", f"The tool {call.name!r:.200} is sent as {name!r}.")
+        if wire_id == call.id and name == call.name and arguments is call.arguments:
+            return call
+        return attrs.evolve(call, id=wire_id, name=name, arguments=arguments)
+
+    def _missing_result(self, call: ToolCall) -> ToolResult:
+        request = self._request
+        waiting = request.conversation._open_calls.get(call.key) == "waiting"
+        code, said = (
+            ("waiting_call", "it awaits approval") if waiting else ("unanswered_call", "its outcome is unknown")
+        )
+        request.report(code, f"The call to {call.name!r:.80} has no result; the model is told that {said}.", entry=call)
+        return ToolResult(call.id, _WAITING if waiting else _UNKNOWN, is_error=True, trusted=True, call_key=call.key)
+
+
+def _open_exchange(request: Request, turns: Sequence[Message | Reply]) -> set[Reply]:
+    """The replies since the user last spoke, if the model's latest turn is one that it has to continue."""
+    found: set[Reply] = set()
+    for turn in reversed(turns):
+        if isinstance(turn, Message):
+            is_own = turn.role == "assistant" and not is_peer(request, turn)
+            if bool(found) != is_own:
+                break
+        elif found or turn.calls:
+            found.add(turn)
+        else:
+            break
+    return found

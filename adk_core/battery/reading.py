@@ -1,0 +1,64 @@
+"""What is done to a generation from any wire, and what helps to read one."""
+
+from typing import Any
+
+import attrs
+
+from adk_core.battery.aliases import alias
+from adk_core.battery.schemas import WRAPPER_KEY
+from adk_core.conversation import Entry, Message, ToolCall
+from adk_core.values.request import Request
+from adk_core.values.results import Generation
+
+_CUT_SHORT = {
+    "length": "the response reached its token limit, so the arguments may be cut off",
+    "content_filter": "the response was stopped by a content filter, so the arguments may be cut off",
+    "refusal": "the response ended in a refusal, so the arguments may be cut off",
+}
+
+
+def token_count(usage: Any, *path: str) -> int:
+    """The number at `path` in a provider's usage object; 0 if it is absent, null or no count."""
+    for key in path:
+        usage = usage.get(key) if isinstance(usage, dict) else None
+    return usage if type(usage) is int and usage > 0 else 0
+
+
+def _as_offered(request: Request, call: ToolCall) -> ToolCall:
+    """Undoes the aliasing of its name and the wrapping of its schema."""
+    names = [tool.name for tool in request.tools]
+    name = call.name if call.name in names else next((each for each in names if alias(each) == call.name), call.name)
+    arguments = call.arguments
+    if name in request._call.wrapped and arguments.keys() == {WRAPPER_KEY}:
+        return attrs.evolve(call, name=name, arguments=arguments[WRAPPER_KEY])
+    return call if name == call.name else attrs.evolve(call, name=name)
+
+
+async def settle(request: Request, generation: Generation) -> Generation:
+    """The generation as the loop wants it: calls found and named as offered, and a stop reason that fits them."""
+    entries: list[Entry] = list(generation.entries)
+    stop_reason = generation.stop_reason
+    may_hide_calls = request.tools and not generation.tool_calls and (text := generation.text)
+    if may_hide_calls and (parsed := await request.hooks.parse_tool_calls(text=text)):
+        entries = [entry for entry in entries if not isinstance(entry, Message) or entry.kind == "refusal"]
+        entries += parsed
+    has_calls = False
+    for index, entry in enumerate(entries):
+        if isinstance(entry, ToolCall):
+            has_calls, entries[index] = True, _as_offered(request, entry)
+    if stop_reason in _CUT_SHORT:
+        # A piece of the arguments can parse as if it were the whole.
+        if entries and isinstance(last := entries[-1], ToolCall):
+            entries[-1] = attrs.evolve(last, problem=_CUT_SHORT[stop_reason])
+    elif has_calls:
+        stop_reason = "tool_calls"
+    elif stop_reason != "pause":
+        stop_reason = "refusal" if generation.refusal else "stop"
+    return Generation(
+        entries,
+        stop_reason=stop_reason,
+        usage=generation.usage,
+        repairs=tuple(request._call.repairs),
+        model=f"{request.battery}:{request.model}",
+        response_id=generation.response_id,
+    )

@@ -1,0 +1,102 @@
+"""Decoders for streams of JSON events: server-sent events, and one object to a line."""
+
+from adk_core import jsonio, limits
+from adk_core.errors import ProviderError, StreamError
+from adk_core.hookspecs import hookimpl
+from adk_core.jsonio import Json
+from adk_core.values.request import Request
+from adk_core.values.wire import StreamDecoder
+
+
+def check_event_size(size: int) -> None:
+    """Refuse a line, event or frame of this many bytes if it is over the limit."""
+    if size > limits.STREAM_EVENT_BYTES:
+        raise ProviderError(f"A stream event is over the limit of {limits.STREAM_EVENT_BYTES // limits.MIB} MiB.")
+
+
+def parse_event(data: bytes) -> Json:
+    """One event's JSON object, or a `StreamError`."""
+    try:
+        event = jsonio.decode(data)
+    except ValueError as error:
+        raise StreamError(f"The stream is cut or garbled: an event is not JSON ({error}).") from None
+    if type(event) is not dict:
+        raise StreamError("The stream is garbled: an event is not a JSON object.")
+    return event
+
+
+class _Lines:
+    """Splits on CR, LF and CRLF only, and joins the pieces of a long line once."""
+
+    def __init__(self) -> None:
+        self._pieces: list[bytes] = []
+        self._size = 0
+        self._after_cr = False
+        self._is_first = True
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        if self._after_cr and chunk:
+            chunk, self._after_cr = chunk.removeprefix(b"\n"), False
+        if b"\r" in chunk:
+            self._after_cr = chunk.endswith(b"\r")
+            chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        lines = chunk.split(b"\n")
+        if self._size + len(chunk) > limits.STREAM_EVENT_BYTES:
+            check_event_size(max(self._size + len(lines[0]), *map(len, lines)))
+        rest = lines.pop()
+        if lines and (self._pieces or self._is_first):
+            lines[0] = b"".join([*self._pieces, lines[0]])
+            if self._is_first:
+                lines[0], self._is_first = lines[0].removeprefix(b"\xef\xbb\xbf"), False
+            self._pieces, self._size = [], 0
+        if rest:
+            self._pieces.append(rest)
+            self._size += len(rest)
+        return lines
+
+
+class SseDecoder:
+    """Server-sent events whose data is JSON. `[DONE]` becomes the event `{"type": "[DONE]"}`."""
+
+    def __init__(self) -> None:
+        self._lines = _Lines()
+        self._data: list[bytes] = []
+        self._size = 0
+
+    def feed(self, chunk: bytes) -> list[Json]:
+        events, data = [], self._data
+        for line in self._lines.feed(chunk):
+            if not line:
+                if data:
+                    text = b"\n".join(data).strip()
+                    data.clear()
+                    self._size = 0
+                    if text:
+                        events.append({"type": "[DONE]"} if text == b"[DONE]" else parse_event(text))
+            elif line.startswith(b"data:"):
+                if data:
+                    self._size += len(data[-1]) + 1
+                    check_event_size(self._size + len(line))
+                data.append(line[5:])
+        return events
+
+    def finish(self) -> list[Json]:
+        return self.feed(b"\n\n\n")
+
+
+class JsonLinesDecoder:
+    """One JSON object to a line."""
+
+    def __init__(self) -> None:
+        self._lines = _Lines()
+
+    def feed(self, chunk: bytes) -> list[Json]:
+        return [parse_event(line) for line in self._lines.feed(chunk) if line and not line.isspace()]
+
+    def finish(self) -> list[Json]:
+        return self.feed(b"\n")
+
+
+@hookimpl
+async def create_stream_decoder(request: Request) -> StreamDecoder:
+    return SseDecoder()

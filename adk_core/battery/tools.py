@@ -1,0 +1,101 @@
+"""A request's tools and tool choice, made fit for any wire."""
+
+import logging
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import attrs
+
+from adk_core.artifacts.tools import ARTIFACT_TOOL_NAMES
+from adk_core.battery.aliases import alias
+from adk_core.battery.schemas import needs_wrapper, wrapped
+from adk_core.errors import OptionsError
+from adk_core.hookspecs import hookimpl
+from adk_core.jsonio import Json
+from adk_core.strict import suggestion
+from adk_core.tools.running import find_tool
+from adk_core.values.request import Request, options_of
+from adk_core.values.tool import Tool
+
+_log = logging.getLogger("adk_core")
+
+
+class ToolDeclaration(NamedTuple):
+    """A tool with the name and schema that go on the wire."""
+
+    name: str
+    description: str
+    schema: Json
+
+
+class ToolChoice(NamedTuple):
+    """`name` is the wire name of the tool that the mode `"tool"` forces."""
+
+    mode: Literal["auto", "none", "required", "tool"]
+    name: str = ""
+
+
+async def declare_tools(request: Request, tools: Sequence[Tool]) -> list[ToolDeclaration]:
+    """Alias each name and pass each schema through `render_tool_schema` and `sanitize_schema`."""
+    render, sanitize = request.hooks.render_tool_schema, request.hooks.sanitize_schema
+    declared: dict[str, ToolDeclaration] = {}
+    for tool in tools:
+        name = alias(tool.name)
+        if name in declared:
+            raise OptionsError(f"Two tools would be sent under the name {name!r}. Rename one.")
+        if name != tool.name:
+            request.report("tool_name_aliased", f"The tool {tool.name!r:.200} is sent as {name!r}.")
+        schema = await render(tool=tool)
+        if needs_wrapper(schema):
+            request.report("schema_wrapped", f"The schema of {tool.name!r} has alternatives at its root.")
+            request._call.wrapped.add(tool.name)
+            schema = wrapped(schema)
+        declared[name] = ToolDeclaration(name, tool.description, await sanitize(schema=schema, tool=tool))
+    return list(declared.values())
+
+
+async def output_schema(request: Request) -> Json | None:
+    """`request.output_schema` after `sanitize_schema`."""
+    output = request._call.run.output
+    if request.output_schema is None or output is None:
+        return None
+    tool = attrs.evolve(output.tool, name="output_type")
+    return await request.hooks.sanitize_schema(schema=request.output_schema, tool=tool)
+
+
+def choose_tool(request: Request, *, has_tools: bool) -> ToolChoice | None:
+    """A forced choice holds for a run's first step alone, or the model could never answer."""
+    options, output = options_of(request), request._call.run.output
+    given = options.tool_choice
+    if given is None or (request.step > 1 and given not in ("auto", "none")):
+        return ToolChoice("required") if has_tools and output and output.tool in request.tools else None
+    choice = ToolChoice(given) if isinstance(given, str) else ToolChoice("tool", given["name"])
+    if choice.name in ARTIFACT_TOOL_NAMES:
+        warning = f"tool_choice forces {choice.name!r}, which is offered only while there is an artifact."
+        if options.strict_tool_choice:
+            raise OptionsError(f"{warning} strict_tool_choice forbids that.")
+        _log.warning(warning)
+        has_tools = has_tools and find_tool(request, choice.name) is not None
+    elif choice.mode == "tool" and find_tool(request, choice.name) is None:
+        nearest = suggestion(choice.name, (tool.name for tool in request.tools))
+        raise OptionsError(f"Option tool_choice names {choice.name!r}, which is not offered.{nearest}")
+    if has_tools:
+        return choice._replace(name=alias(choice.name)) if choice.name else choice
+    if choice.mode in ("required", "tool"):
+        request.report("tool_choice_dropped", "tool_choice was left out, since what it forces is not offered.")
+    return None
+
+
+def without_artifact_tools(declarations: list[Json]) -> list[Json]:
+    """Every wire has a tool's name at the top of its declaration or one level down."""
+
+    def is_artifact_tool(declaration: Json) -> bool:
+        levels = (declaration, *(value for value in declaration.values() if isinstance(value, dict)))
+        return any(isinstance(name := level.get("name"), str) and name in ARTIFACT_TOOL_NAMES for level in levels)
+
+    return [declaration for declaration in declarations if not is_artifact_tool(declaration)]
+
+
+@hookimpl
+async def accepts_output_schema(request: Request, schema: Json) -> bool:
+    return False

@@ -1,0 +1,29 @@
+"""The provider-neutral conversation. Nothing here knows a wire."""
+
+from adk_core.conversation.artifact import Artifact, MemorySpool, SpoolStore
+from adk_core.conversation.context import Memory, Retrievable
+from adk_core.conversation.entries import Entry, Message, Opaque, Part, Thought, ToolCall, ToolResult
+from adk_core.conversation.media import Media, StandIn
+from adk_core.conversation.store import ConversationStore
+from adk_core.conversation.timeline import Conversation
+from adk_core.conversation.trust import TrustTier
+
+__all__ = [
+    "Artifact",
+    "Conversation",
+    "ConversationStore",
+    "Entry",
+    "Media",
+    "Memory",
+    "MemorySpool",
+    "Message",
+    "Opaque",
+    "Part",
+    "Retrievable",
+    "SpoolStore",
+    "StandIn",
+    "Thought",
+    "ToolCall",
+    "ToolResult",
+    "TrustTier",
+]

@@ -1,0 +1,78 @@
+"""Text that is too large to send, and where it is kept."""
+
+import os
+import re
+from types import NoneType
+from typing import Literal, Protocol, Self, runtime_checkable
+
+import attrs
+
+from adk_core.conversation.checks import is_a, one_of
+from adk_core.errors import ConversationError, StoreError
+
+ArtifactKind = Literal["text", "json", "markdown"]
+
+_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_JSON_START = re.compile(r'\s*(?:\{\s*"|\[\s*(?:[\[{"]|-?\d[\d.]*\s*,))')
+_HEADING = re.compile(r"^#{1,6} +\S", re.MULTILINE)
+
+
+def _kind_of(text: str) -> ArtifactKind:
+    if _JSON_START.match(text) and text[-200:].rstrip().endswith(("}", "]")):
+        return "json"
+    return "markdown" if _HEADING.search(text, 0, 4000) else "text"
+
+
+@attrs.frozen(kw_only=True)
+class Artifact:
+    """A large text that the model sees as a handle and reads through the artifact tools.
+
+    `size` is in bytes of UTF-8. `data` is the text in that encoding, or `None` once a durable
+    spool holds it.
+    """
+
+    id: str = attrs.field(validator=is_a(str))
+    size: int
+    lines: int
+    kind: ArtifactKind = attrs.field(validator=one_of(ArtifactKind))
+    data: bytes | None = attrs.field(default=None, repr=False, validator=is_a(bytes, NoneType))
+
+    def __attrs_post_init__(self) -> None:
+        if not _ID.fullmatch(self.id):
+            raise ConversationError(f"An artifact id is 1 to 64 letters, digits, _ and -, not {self.id!r:.80}.")
+
+    @classmethod
+    def from_text(cls, text: str, *, kind: ArtifactKind | None = None, id: str | None = None) -> Self:
+        """Without `kind`, the way that the text begins decides."""
+        data = text.encode("utf-8", "surrogatepass")
+        return cls(
+            id=id or f"art_{os.urandom(8).hex()}",
+            size=len(data),
+            lines=data.count(b"\n") + (bool(data) and not data.endswith(b"\n")),
+            kind=kind or _kind_of(text),
+            data=data,
+        )
+
+
+@runtime_checkable
+class SpoolStore(Protocol):
+    """Keeps the bodies of artifacts."""
+
+    async def put(self, artifact: Artifact) -> Artifact:
+        """Keep `artifact.data` and return what the conversation should hold: without `data`, if durable."""
+
+    async def read(self, artifact: Artifact, offset: int, size: int) -> bytes:
+        """Up to `size` bytes from `offset`, and none past the end. Raises `StoreError` if the body is gone."""
+
+
+@attrs.frozen
+class MemorySpool:
+    """The default spool. A body stays on its artifact, so it is saved and freed with its conversation."""
+
+    async def put(self, artifact: Artifact) -> Artifact:
+        return artifact
+
+    async def read(self, artifact: Artifact, offset: int, size: int) -> bytes:
+        if artifact.data is None:
+            raise StoreError(f"Artifact {artifact.id} is in a durable spool: set spool_store to that spool.")
+        return artifact.data[offset : offset + size]

@@ -1,0 +1,174 @@
+"""The JSON form of a conversation, described in `docs/conversations.md`.
+
+It uses the standard library's `json`, which keeps lone surrogates where msgspec refuses them.
+"""
+
+import base64
+import functools
+import json
+from datetime import datetime
+from typing import Any, Literal
+
+import attrs
+import cattrs
+from cattrs.gen import make_dict_unstructure_fn, override
+
+from adk_core import jsonio, limits, strict
+from adk_core.conversation.artifact import Artifact
+from adk_core.conversation.context import Memory, Retrievable
+from adk_core.conversation.entries import Entry, Message, Opaque, Part, Thought, ToolCall, ToolResult
+from adk_core.conversation.media import Media
+from adk_core.errors import AdkError, ConversationError
+from adk_core.jsonio import Json
+
+FORMAT = "adk-conversation"
+VERSION = 1
+
+CallState = Literal["waiting", "started"]
+
+_TAGS: dict[type, str] = {
+    Message: "message",
+    Thought: "thought",
+    ToolCall: "tool_call",
+    ToolResult: "tool_result",
+    Opaque: "opaque",
+}
+_ENTRY_TYPES = {tag: kind for kind, tag in _TAGS.items()}
+
+
+@attrs.frozen(kw_only=True)
+class Document:
+    """A whole conversation, or in a store what changed since the record before. `None` is "as it was"."""
+
+    entries: list[Any] = attrs.Factory(list)
+    memories: list[Memory] | None = None
+    retrievables: list[Retrievable] | None = None
+    refused_reasoning: list[str] = attrs.Factory(list)
+    open_calls: dict[str, CallState] | None = None
+
+
+def _write_part(part: Any) -> Any:
+    if isinstance(part, str):
+        return part
+    if isinstance(part, tuple):
+        return [_write_part(each) for each in part]
+    if isinstance(part, Media):
+        return {"type": "media", **_converter().unstructure(part)}
+    fields = {"type": "artifact", "id": part.id, "size": part.size, "lines": part.lines, "kind": part.kind}
+    return fields if part.data is None else fields | {"text": part.data.decode("utf-8", "surrogatepass")}
+
+
+def _read_part(value: Any) -> Part:
+    if isinstance(value, str):
+        return value
+    fields = dict(value) if isinstance(value, dict) else {}
+    match fields.pop("type", None):
+        case "media":
+            return _converter().structure(fields, Media)
+        case "artifact":
+            text = _converter().structure(fields.pop("text", None), str | None)  # type: ignore[arg-type]
+            artifact = _converter().structure(fields, Artifact)
+            return artifact if text is None else attrs.evolve(artifact, data=text.encode("utf-8", "surrogatepass"))
+    raise strict.Mismatch("expected text, media or an artifact")
+
+
+def _read_content(value: Any, _: Any) -> Any:
+    return tuple(map(_read_part, value)) if isinstance(value, list) else _read_part(value)
+
+
+def _read_text_as(parse: Any, what: str) -> Any:
+    def hook(value: Any, _: Any) -> Any:
+        try:
+            return parse(value)
+        except (TypeError, ValueError):
+            raise strict.Mismatch(f"expected {what}") from None
+
+    return hook
+
+
+@functools.cache
+def _converter() -> cattrs.Converter:
+    converter = strict.make_converter()
+    content = attrs.fields(ToolResult).content.type
+    converter.register_structure_hook_func(lambda kind: kind == content, _read_content)
+    converter.register_unstructure_hook_func(lambda kind: kind == content, _write_part)
+    converter.register_structure_hook(datetime, _read_text_as(datetime.fromisoformat, "an ISO 8601 time"))
+    converter.register_unstructure_hook(datetime, datetime.isoformat)
+    converter.register_structure_hook(
+        bytes, _read_text_as(lambda text: base64.b64decode(text, validate=True), "base64")
+    )
+    converter.register_unstructure_hook(bytes, lambda data: base64.b64encode(data).decode())
+    # Free-form JSON is written as it is, so that `json` refuses what would not come back the same.
+    converter.register_unstructure_hook_func(lambda kind: kind in (Json, dict[str, Json]), lambda value: value)
+    always: Any = override(omit_if_default=False)
+    # A later version may change a default, but never what a stored value means.
+    for kind, fields in {
+        Media: ("trust_tier", "modality_hazard"),
+        Retrievable: ("trust_tier",),
+        **dict.fromkeys(_TAGS, ("key", "created_at")),
+    }.items():
+        kept = dict.fromkeys(fields, always)
+        hook: Any = make_dict_unstructure_fn(kind, converter, _cattrs_omit_if_default=True, **kept)
+        converter.register_unstructure_hook(kind, hook)
+    return converter
+
+
+def write_entry(entry: Entry) -> Json:
+    return {"type": _TAGS[type(entry)], **_converter().unstructure(entry)}
+
+
+def _read_entry(value: Any, path: str) -> Entry:
+    tag = value.get("type") if isinstance(value, dict) else None
+    if not isinstance(tag, str) or tag not in _ENTRY_TYPES:
+        raise ConversationError(f"The stored conversation is invalid. {path}: expected a type of {list(_ENTRY_TYPES)}")
+    entry: Entry = _structure({key: item for key, item in value.items() if key != "type"}, _ENTRY_TYPES[tag], path)
+    return entry
+
+
+def _structure(value: Any, kind: type, path: str) -> Any:
+    try:
+        return _converter().structure(value, kind)
+    except (cattrs.BaseValidationError, ValueError, AdkError) as error:
+        raise ConversationError(f"The stored conversation is invalid. {strict.explain(error, path)}") from None
+
+
+def write(document: Document) -> str:
+    fields = _converter().unstructure(attrs.evolve(document, entries=[]))
+    entries = [write_entry(entry) for entry in document.entries]
+    try:
+        text = json.dumps({"format": FORMAT, "version": VERSION, "entries": entries, **fields}, separators=(",", ":"))
+    except (TypeError, ValueError) as error:
+        raise ConversationError(f"The conversation holds a value that is not JSON, as in metadata: {error}.") from None
+    _check_size(text)
+    return text
+
+
+def _check_size(text: str | bytes) -> None:
+    if len(text) > limits.STORED_CONVERSATION_BYTES:
+        raise ConversationError(
+            f"The conversation's JSON is over the limit of {limits.STORED_CONVERSATION_BYTES // limits.MIB} MiB. "
+            "A durable spool_store keeps artifacts out of it."
+        )
+
+
+def read(text: str | bytes) -> Document:
+    if not isinstance(text, str | bytes):
+        raise ConversationError(f"A stored conversation is JSON text or bytes, not {type(text).__name__}.")
+    _check_size(text)
+    try:
+        fields = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
+    except RecursionError:
+        raise ConversationError(f"The stored conversation is invalid: {jsonio.TOO_DEEP}.") from None
+    except ValueError as error:
+        raise ConversationError(f"The stored conversation is not valid JSON: {error}.") from None
+    if not isinstance(fields, dict) or fields.pop("format", None) != FORMAT:
+        raise ConversationError(f'This JSON is not a stored conversation: it has no "format": "{FORMAT}".')
+    version = fields.pop("version", None)
+    if type(version) is not int or version != VERSION:
+        raise ConversationError(
+            f"The conversation has format version {version!r:.20}, and this adk-core reads version {VERSION}. "
+            "A newer version needs a newer adk-core."
+        )
+    document: Document = _structure(fields, Document, "$")
+    entries = [_read_entry(entry, f"$.entries[{index}]") for index, entry in enumerate(document.entries)]
+    return attrs.evolve(document, entries=entries)

@@ -1,0 +1,147 @@
+"""Images, documents, audio and video."""
+
+import mimetypes
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from types import NoneType
+from typing import Any, Literal, Self, TypedDict, Unpack
+
+import attrs
+
+from adk_core.conversation.checks import is_a, one_of
+from adk_core.conversation.trust import TrustTier
+from adk_core.errors import MediaError
+
+MediaKind = Literal["image", "document", "audio", "video"]
+ModalityHazard = Literal["inert", "extractable-instructions", "opaque-perceptual"]
+
+_MIME_TYPE = re.compile(r"[a-z0-9][a-z0-9.+_-]{0,126}/[a-z0-9][a-z0-9.+_-]{0,126}")
+_KINDS: dict[str, MediaKind] = {"image": "image", "audio": "audio", "video": "video"}
+_SPELLINGS = {"image/jpg": "image/jpeg", "audio/x-wav": "audio/wav", "audio/mp3": "audio/mpeg"}
+# Older Pythons know these only where the operating system does.
+_EXTENSIONS = {".webp": "image/webp", ".md": "text/markdown"}
+_optional_text = is_a(str, NoneType, error=MediaError)
+
+
+def sanitize_mime_type(mime_type: str) -> str:
+    """`type/subtype` in lower case with no parameters; `application/octet-stream` if it is not one."""
+    bare = mime_type.partition(";")[0].strip().lower()
+    return _SPELLINGS.get(bare, bare) if _MIME_TYPE.fullmatch(bare) else "application/octet-stream"
+
+
+def _checked_mime_type(mime_type: str) -> str:
+    if not isinstance(mime_type, str) or not _MIME_TYPE.fullmatch(mime_type.partition(";")[0].strip().lower()):
+        raise MediaError(f"{mime_type!r:.80} is not a MIME type such as 'image/png'.")
+    return sanitize_mime_type(mime_type)
+
+
+def _guess(name: str | None) -> str:
+    suffix = Path(name or "").suffix.lower()
+    mime_type = _EXTENSIONS.get(suffix) or mimetypes.guess_type(f"file{suffix}")[0]
+    if mime_type is None:
+        raise MediaError(f"Cannot tell the type of {name or 'the media'!r} from its name: pass mime_type.")
+    return mime_type
+
+
+@attrs.frozen
+class StandIn:
+    """Text that can replace media, such as a transcript, with the trust of whatever wrote it."""
+
+    text: str = attrs.field(validator=is_a(str, error=MediaError))
+    trust_tier: TrustTier = attrs.field(default="first-party", kw_only=True, validator=one_of(TrustTier, MediaError))
+
+
+def _stash(stash: Mapping[str, str | StandIn]) -> Mapping[str, StandIn]:
+    return {key: value if isinstance(value, StandIn) else StandIn(value) for key, value in stash.items()}
+
+
+class _Traits(TypedDict, total=False):
+    trust_tier: TrustTier
+    modality_hazard: ModalityHazard
+    stash: Mapping[str, str | StandIn]
+
+
+@attrs.frozen(kw_only=True)
+class Media:
+    """One attachment, held as exactly one of `data`, `url` and `file_id`. Build it with a `from_` method.
+
+    `modality_hazard` says how it could carry instructions: as text that a model extracts, as
+    something only perceived, or not at all. `stash` holds stand-ins under keys such as
+    `"transcript"`, for `unsupported_media="fallback-stash"`.
+    """
+
+    mime_type: str = attrs.field(converter=_checked_mime_type)
+    data: bytes | None = attrs.field(default=None, repr=False, validator=is_a(bytes, NoneType, error=MediaError))
+    url: str | None = attrs.field(default=None, repr=False, validator=_optional_text)
+    file_id: str | None = attrs.field(default=None, validator=_optional_text)
+    provider: str | None = attrs.field(default=None, validator=_optional_text)
+    filename: str | None = attrs.field(default=None, validator=_optional_text)
+    trust_tier: TrustTier = attrs.field(default="first-party", validator=one_of(TrustTier, MediaError))
+    modality_hazard: ModalityHazard = attrs.field(validator=one_of(ModalityHazard, MediaError))
+    stash: Mapping[str, StandIn] = attrs.field(factory=dict, converter=_stash, hash=False)
+
+    @modality_hazard.default
+    def _usual_hazard(self) -> Any:
+        return "extractable-instructions" if self.kind == "document" else "opaque-perceptual"
+
+    def __attrs_post_init__(self) -> None:
+        if self.data == b"":
+            raise MediaError(f"{self.filename or 'The media'} is empty.")
+        if sum(map(bool, (self.data, self.url, self.file_id))) != 1:
+            raise MediaError("Media needs exactly one of data, url and file_id.")
+
+    @property
+    def kind(self) -> MediaKind:
+        return _KINDS.get(self.mime_type.partition("/")[0], "document")
+
+    @classmethod
+    def from_bytes(
+        cls, data: bytes, *, mime_type: str | None = None, filename: str | None = None, **traits: Unpack[_Traits]
+    ) -> Self:
+        """Media held in memory. Without `mime_type`, the file name's extension decides."""
+        data = bytes(data) if isinstance(data, bytearray | memoryview) else data
+        return cls(data=data, mime_type=mime_type or _guess(filename), filename=filename, **traits)
+
+    @classmethod
+    def from_path(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        mime_type: str | None = None,
+        filename: str | None = None,
+        **traits: Unpack[_Traits],
+    ) -> Self:
+        """A file, read now."""
+        file = Path(path)
+        try:
+            data = file.read_bytes()
+        except OSError as error:
+            raise MediaError(f"Cannot read {file}: {error.strerror}.") from error
+        return cls(data=data, mime_type=mime_type or _guess(file.name), filename=filename or file.name, **traits)
+
+    @classmethod
+    def from_url(
+        cls, url: str, *, mime_type: str | None = None, filename: str | None = None, **traits: Unpack[_Traits]
+    ) -> Self:
+        """A URL for the provider to fetch. The kit never does."""
+        address = re.match(r"(?:https?|s3)://[^/?#\s]+([^?#]*)", url, re.IGNORECASE)
+        if address is None:
+            raise MediaError("A media URL starts with https://, http:// or s3://. For a local file use from_path.")
+        filename = filename or address[1].rpartition("/")[2] or None
+        return cls(url=url, mime_type=mime_type or _guess(filename), filename=filename, **traits)
+
+    @classmethod
+    def from_file_id(
+        cls,
+        file_id: str,
+        *,
+        mime_type: str | None = None,
+        filename: str | None = None,
+        provider: str | None = None,
+        **traits: Unpack[_Traits],
+    ) -> Self:
+        """A file that was uploaded before. With `provider`, such as `"openai"`, no other one gets the id."""
+        mime_type = mime_type or _guess(filename)
+        return cls(file_id=file_id, mime_type=mime_type, filename=filename, provider=provider, **traits)

@@ -1,0 +1,11 @@
+"""How far content is trusted."""
+
+from typing import Literal, get_args
+
+TrustTier = Literal["first-party", "third-party-public", "third-party-private"]
+TRUST_TIERS: tuple[TrustTier, ...] = get_args(TrustTier)  # most trusted first
+
+
+def floor_trust_tier(first: TrustTier, second: TrustTier) -> TrustTier:
+    """The less trusted of two tiers."""
+    return max(first, second, key=TRUST_TIERS.index)

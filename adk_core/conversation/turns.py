@@ -1,0 +1,108 @@
+"""Groups a timeline into turns and pairs each result with its call. The one place that does.
+
+Entries with one `response_key` are one reply. Hand-built entries have none: there, thoughts lead
+into a message and calls follow it, so a message after anything but thoughts starts a new reply.
+"""
+
+from collections import deque
+from collections.abc import Iterable
+
+from adk_core.conversation.entries import Entry, Message, Opaque, Thought, ToolCall, ToolResult
+
+Said = Message | Thought | ToolCall | Opaque
+
+
+class Reply:
+    """One response of the model, and the results of its calls by the calls' keys."""
+
+    __slots__ = ("calls", "entries", "results")
+
+    def __init__(self, first: Said) -> None:
+        self.entries = [first]
+        self.calls: list[ToolCall] = []
+        self.results: dict[str, ToolResult] = {}
+
+
+class Turns:
+    """`turns` holds a `Reply`, or a `Message` that stands alone, for each turn in order.
+
+    `orphans` answer no call. `late` results have other turns between them and their call.
+    """
+
+    def __init__(self, entries: Iterable[Entry], self_identity: str | None = None) -> None:
+        self.turns: list[Message | Reply] = []
+        self.orphans: list[ToolResult] = []
+        self.late: list[ToolResult] = []
+        self._open: dict[str, Reply] = {}  # by call key
+        self._by_id: dict[str, list[tuple[Reply, deque[str]]]] = {}
+        self._indexed = 0
+
+        turns = self.turns
+        previous: Said | None = None  # the entry that the next one may continue
+        for entry in entries:
+            if isinstance(entry, Message):
+                if entry.role == "user" or (self_identity and entry.identity not in (None, self_identity)):
+                    turns.append(entry)
+                    previous = None
+                    continue
+                if previous is None or not _continues(previous, entry, turns[-1]):
+                    turns.append(entry)
+                    previous = entry
+                    continue
+            elif isinstance(entry, ToolResult):
+                self._pair(entry)
+                previous = None
+                continue
+            if previous is not None and previous.response_key == entry.response_key:
+                reply = turns[-1]
+                if not isinstance(reply, Reply):
+                    reply = turns[-1] = Reply(reply)
+                reply.entries.append(entry)
+            else:
+                turns.append(reply := Reply(entry))
+            if isinstance(entry, ToolCall):
+                reply.calls.append(entry)
+                self._open[entry.key] = reply
+            previous = entry
+
+    def _pair(self, result: ToolResult) -> None:
+        key = result.call_key or self._key_of(result.call_id)
+        reply = self._open.pop(key, None)
+        if reply is None:
+            self.orphans.append(result)
+            return
+        reply.results[key] = result
+        if reply is not self.turns[-1]:
+            self.late.append(result)
+
+    def _key_of(self, call_id: str) -> str:
+        self._index_new_calls()
+        candidates = self._by_id.get(call_id, [])
+        while candidates:
+            keys = candidates[-1][1]
+            while keys:
+                if (key := keys.popleft()) in self._open:
+                    return key
+            candidates.pop()
+        return ""
+
+    def _index_new_calls(self) -> None:
+        """Only hand-built results need calls by id, so they are indexed on demand. A result ends a reply."""
+        for reply in self.turns[self._indexed :]:
+            if isinstance(reply, Reply):
+                for call in reply.calls:
+                    candidates = self._by_id.setdefault(call.id, [])
+                    if not candidates or candidates[-1][0] is not reply:
+                        candidates.append((reply, deque()))
+                    candidates[-1][1].append(call.key)
+        self._indexed = len(self.turns)
+
+    def unanswered(self) -> list[ToolCall]:
+        replies = (turn for turn in self.turns if isinstance(turn, Reply))
+        return [call for reply in replies for call in reply.calls if call.key in self._open]
+
+
+def _continues(previous: Said, message: Message, turn: Message | Reply) -> bool:
+    if message.response_key is not None or previous.response_key is not None:
+        return message.response_key == previous.response_key
+    return isinstance(previous, Thought | Opaque) and isinstance(turn, Reply) and not turn.calls

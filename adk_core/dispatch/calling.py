@@ -1,0 +1,151 @@
+"""Calls a chain of implementations. pluggy never awaits, so this is ours."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from types import UnionType
+from typing import Any, get_origin
+
+from typing_extensions import is_protocol
+
+from adk_core.dispatch.links import PARAMETERS, SPECS, Link
+from adk_core.errors import PluginError
+from adk_core.strict import suggestion
+from adk_core.values.request import Request
+
+Caller = Callable[..., Awaitable[Any]]
+
+
+def caller(hook: str, links: Sequence[Link], *, is_overridden: bool) -> Caller:
+    """An async function of `request` and the hook's arguments that runs `links`."""
+    names = tuple(name for name in PARAMETERS[hook] if name not in ("request", "proceed"))
+    if "proceed" not in PARAMETERS[hook]:
+        return _observers(links, names)
+    if len(links) == 1 and not is_overridden:
+        # A default that takes exactly the hook's arguments needs no dispatch at all.
+        only = links[0]
+        if only.wants == ("request", *names) and inspect.iscoroutinefunction(only.function):
+            return only.function
+    return _Chain(hook, links, names).call
+
+
+def _observers(links: Sequence[Link], names: tuple[str, ...]) -> Caller:
+    async def notify(request: Request | None, *args: Any, **arguments: Any) -> None:
+        if links:
+            await _notify(links, {"request": request, **dict(zip(names, args, strict=False)), **arguments})
+
+    return notify
+
+
+async def _notify(links: Sequence[Link], offered: dict[str, Any]) -> None:
+    for index, link in enumerate(links):
+        result = link.function(**{name: offered[name] for name in link.wants})
+        if link.is_wrapper:
+            await _wrap(link, result, lambda rest=links[index + 1 :]: _notify(rest, offered))  # type: ignore[misc]
+            return
+        if inspect.isawaitable(result):
+            await result
+
+
+async def _wrap(link: Link, generator: Any, rest: Callable[[], Awaitable[Any]]) -> Any:
+    """Drive a `wrapper=True` generator around the rest of the chain, as pytest does."""
+    try:
+        next(generator)
+    except StopIteration:
+        raise PluginError(f"A wrapper in the plugin {link.owner!r} returned without yielding.") from None
+    result = None
+    try:
+        try:
+            result = await rest()
+        except BaseException as error:
+            generator.throw(error)
+        else:
+            generator.send(result)
+    except StopIteration as stop:
+        return result if stop.value is None else stop.value
+    generator.close()
+    raise PluginError(f"A wrapper in the plugin {link.owner!r} yielded twice.")
+
+
+class _Chain:
+    def __init__(self, hook: str, links: Sequence[Link], names: tuple[str, ...]) -> None:
+        self._hook = hook
+        self._links = links
+        self._names = names
+        returns = SPECS[hook].__annotations__["return"]
+        kind = get_origin(returns) or returns
+        self._returns: Any = {Sequence: (list, tuple), UnionType: returns}.get(
+            kind, object if is_protocol(kind) else kind
+        )
+
+    def call(self, request: Request, *args: Any, **arguments: Any) -> Awaitable[Any]:
+        if args:
+            arguments.update(zip(self._names, args, strict=False))
+        return self.run(0, {"request": request, **arguments})
+
+    async def run(self, start: int, offered: dict[str, Any]) -> Any:
+        for index in range(start, len(self._links)):
+            link = self._links[index]
+            proceed = _Proceed(self, index + 1, offered) if "proceed" in link.wants else None
+            try:
+                wanted = {name: proceed if name == "proceed" else offered[name] for name in link.wants}
+            except KeyError as missing:
+                raise PluginError(f"The hook {self._hook} was called without its argument {missing}.") from None
+            result = link.function(**wanted)
+            if link.is_wrapper:
+                result = await _wrap(link, result, _Proceed(self, index + 1, offered))
+                return self._checked(link, result)
+            while result is not None and inspect.isawaitable(result):
+                result = await result
+            if result is not None:
+                return self._checked(link, result)
+            if proceed is not None and proceed.started is not None:
+                return proceed.outcome(link)
+        battery = offered["request"].battery
+        raise PluginError(f"Nothing answered the hook {self._hook}: the battery {battery!r} has to implement it.")
+
+    def _checked(self, link: Link, result: Any) -> Any:
+        if not isinstance(result, self._returns):
+            expected = "list" if isinstance(self._returns, tuple) else getattr(self._returns, "__name__", "entry")
+            raise PluginError(f"{link.owner}.{self._hook} returned {type(result).__name__}; it must return {expected}.")
+        return result
+
+
+class _Proceed:
+    """The rest of a chain. It remembers its outcome, so that nothing runs twice after a `None`."""
+
+    __slots__ = ("_chain", "_failure", "_offered", "_result", "_start", "started")
+
+    def __init__(self, chain: _Chain, start: int, offered: dict[str, Any]) -> None:
+        self._chain = chain
+        self._start = start
+        self._offered = offered
+        self._result: Any = None
+        self._failure: Exception | None = None
+        self.started: Coroutine[Any, Any, Any] | None = None
+
+    def __call__(self, *args: Any, **changes: Any) -> Awaitable[Any]:
+        chain = self._chain
+        if args:
+            raise PluginError(f"proceed of {chain._hook} takes its changes by keyword: {', '.join(chain._names)}.")
+        for name in changes:
+            if name not in chain._names:
+                raise PluginError(f"proceed of {chain._hook} has no argument {name!r}.{suggestion(name, chain._names)}")
+        self.started = self._run(self._offered | changes)
+        return self.started
+
+    async def _run(self, offered: dict[str, Any]) -> Any:
+        try:
+            self._result, self._failure = await self._chain.run(self._start, offered), None
+        except Exception as error:
+            self._failure = error
+            raise
+        return self._result
+
+    def outcome(self, link: Link) -> Any:
+        if self._failure is not None:
+            raise self._failure
+        if self._result is None:
+            if self.started is not None and inspect.getcoroutinestate(self.started) == inspect.CORO_CREATED:
+                self.started.close()
+            raise PluginError(f"{link.owner}.{self._chain._hook} called proceed but got no result: await or return it.")
+        return self._result

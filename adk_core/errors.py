@@ -1,0 +1,136 @@
+"""Every error that the kit raises."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from adk_core.conversation import Conversation
+
+_E = TypeVar("_E", bound="ProviderError")
+
+
+class AdkError(Exception):
+    """The base of all of them."""
+
+
+class OptionsError(AdkError):
+    """An agent, an option or a tool is set up wrongly, or credentials are missing."""
+
+
+class PluginError(AdkError):
+    """A plugin or battery cannot be found, imported or called as it is written."""
+
+
+class ConversationError(AdkError):
+    """An entry or a stored conversation is invalid, or the conversation is busy."""
+
+
+class ApprovalError(AdkError):
+    """A decision does not fit the calls that are waiting. Nothing was decided."""
+
+
+class StoreError(AdkError):
+    """A conversation store or spool cannot be read or written."""
+
+
+class ConflictError(StoreError):
+    """Another writer has added to the stored conversation since it was opened."""
+
+
+class MediaError(AdkError):
+    """Media cannot be read or is described wrongly."""
+
+
+class UnsupportedMediaError(MediaError):
+    """The model does not take this media, and `unsupported_media` is `"throw"`."""
+
+
+class StepLimitError(AdkError):
+    """The run used up `max_steps`. `conversation` holds all that it did."""
+
+    def __init__(self, message: str, *, conversation: "Conversation | None" = None) -> None:
+        super().__init__(message)
+        self.conversation = conversation
+
+
+class OutputError(AdkError):
+    """The run gave no valid value of `output_type`. `text` is the model's last attempt."""
+
+    def __init__(self, message: str, *, text: str = "") -> None:
+        super().__init__(message)
+        self.text = text
+
+
+class ProviderError(AdkError):
+    """A model call failed.
+
+    `message`, `code`, `status` and `request_id` are the provider's, and `body` is its decoded reply.
+    `retry_after` is in seconds. `delivered` is true if deltas of this call had reached the caller,
+    in which case making the call again would repeat them.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        status: int | None = None,
+        code: str | None = None,
+        request_id: str | None = None,
+        retry_after: float | None = None,
+        body: Any = None,
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        self.status = status
+        self.code = code
+        self.request_id = request_id
+        self.retry_after = retry_after
+        self.body = body
+        self.delivered = False
+
+    def __str__(self) -> str:
+        facts = [
+            f"HTTP {self.status}" if self.status else None,
+            self.code,
+            f"request {self.request_id}" if self.request_id else None,
+        ]
+        known = ", ".join(filter(None, facts))
+        return f"{self.message} ({known})" if known else self.message
+
+    def recast(self, kind: type[_E]) -> _E:
+        """The same failure as another class, for `classify_error`."""
+        error = kind(self.message)
+        vars(error).update(vars(self))
+        return error
+
+
+class RateLimitError(ProviderError):
+    """Too many requests or tokens for the moment."""
+
+
+class QuotaError(ProviderError):
+    """The account has run out of credit or quota. Waiting does not help, so it is not retried."""
+
+
+class OverloadedError(ProviderError):
+    """The provider is overloaded or failing on its own side."""
+
+
+class NetworkError(ProviderError):
+    """The provider could not be reached, or did not answer in time."""
+
+
+class StreamError(ProviderError):
+    """The reply was cut, stalled or garbled after it began."""
+
+
+class ReasoningRefusedError(ProviderError):
+    """The provider would not take replayed reasoning back. The call is made once more without it."""
+
+
+class ContextOverflowError(ProviderError):
+    """The request does not fit the model. `buckets` has the token counts if we counted them ourselves."""
+
+    def __init__(self, message: str, *, buckets: Mapping[str, int] | None = None) -> None:
+        super().__init__(message)
+        self.buckets = dict(buckets or {})

@@ -1,0 +1,417 @@
+"""Every seam of adk-core.
+
+An implementation is a function or method marked `@hookimpl`, sync or async, that names only the
+arguments it wants. Two are offered everywhere but to observers:
+
+- `request`, a read-only view of the model call. Reach other seams only through `request.hooks`, so
+  that their overrides hold, and say what you changed with `request.report`.
+- `proceed`, which calls the rest of the chain: `await proceed()`, or `await proceed(text=other)`.
+
+The first result that is not `None` wins, so "render nothing" is `[]` or `""`. After `proceed`,
+`None` means its result. The chain is the call's plugins, the agent's, the installed ones, the
+battery, the core. No hook runs per delta.
+"""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any
+
+import pluggy
+
+from adk_core.conversation import (
+    Artifact,
+    Conversation,
+    Entry,
+    Media,
+    Memory,
+    Message,
+    Retrievable,
+    Thought,
+    ToolCall,
+    ToolResult,
+    TrustTier,
+)
+from adk_core.errors import ProviderError
+from adk_core.jsonio import Json
+from adk_core.values.options import Options
+from adk_core.values.request import Request
+from adk_core.values.results import Generation, RenderedRequest, Repair, RunResult, Usage
+from adk_core.values.tool import Tool
+from adk_core.values.wire import HttpRequest, HttpResponse, SlotMachine, StreamDecoder
+
+hookimpl = pluggy.HookimplMarker("adk")
+_hookspec = pluggy.HookspecMarker("adk")
+
+Proceed = Callable[..., Awaitable[Any]]
+
+
+# --- The loop
+
+
+@_hookspec
+def wrap_run(request: Request, proceed: Proceed, prompt: Message | None) -> RunResult[Any]:
+    """Carry out one `run` or `stream`, from storing the prompt to the result.
+
+    The default is the loop. `request.step` is 0.
+    """
+
+
+@_hookspec
+def list_tools(request: Request, proceed: Proceed, tools: Sequence[Tool]) -> Sequence[Tool]:
+    """Choose the tools of a step, before each model call and before approved calls run.
+
+    `tools` are the agent's and the call's, and the default returns them. A tool that is left out is
+    neither offered nor run.
+    """
+
+
+@_hookspec
+def filter_forged_tools(request: Request, proceed: Proceed, tools: Sequence[Tool]) -> Sequence[Tool]:
+    """Choose among the artifact tools, which the core adds at each step once there is an artifact to query.
+
+    The default keeps them all.
+    """
+
+
+@_hookspec
+def call_model(
+    request: Request,
+    proceed: Proceed,
+    conversation: Conversation,
+    model: str,
+    options: Options | Mapping[str, Any],
+) -> Generation:
+    """Get one response for `conversation`, without storing it. Called once for each step.
+
+    The default renders, sends, retries and reads. `proceed(model="battery:id", options={...})` asks
+    another model: a mapping is that model's whole set of options, so no key or header is carried over.
+    To change one option, pass `options.merged({...})`.
+    """
+
+
+@_hookspec
+def send_request(request: Request, proceed: Proceed, http_request: HttpRequest) -> HttpResponse:
+    """Send one attempt. The default posts on the agent's pool and returns once the headers are in.
+
+    The core retries around this hook. Raise `NetworkError` for a failure that is worth another attempt.
+    """
+
+
+@_hookspec
+def parse_tool_calls(request: Request, proceed: Proceed, text: str) -> Sequence[Message | Thought | ToolCall]:
+    """Find calls that a server left in the text. Called when tools were offered and the response has no call.
+
+    Return the entries that replace the response's text, or `[]` to leave it. The default applies the
+    option `local_tool_call_parser`, and finds nothing without it.
+    """
+
+
+@_hookspec
+def adapt_tool_call_id(request: Request, proceed: Proceed, call_id: str) -> str:
+    """Choose the id under which a call from the model is stored. The default keeps the provider's."""
+
+
+@_hookspec
+def prepare_entry(request: Request, proceed: Proceed, entry: Entry) -> Entry:
+    """Change an entry once, before a run stores it: the prompt, each part of a response, each result.
+
+    Return an entry of the same class. A large result is spooled after this, so you see all its text.
+    The default returns `entry`.
+    """
+
+
+@_hookspec
+def call_tool(request: Request, proceed: Proceed, call: ToolCall) -> ToolResult:
+    """Answer one stored call. The calls of a response go through this hook concurrently.
+
+    The default checks the arguments and runs the tool; an unknown tool, bad arguments, an exception
+    or a timeout becomes an error result. An exception from an override ends the run.
+    """
+
+
+@_hookspec
+def should_continue(request: Request, proceed: Proceed, generation: Generation, usage: Usage) -> bool:
+    """Decide, once a step's tools have run, whether to call the model again. `usage` is the run's so far.
+
+    The default goes on after tool calls, after a pause, and while a typed output is still owed.
+    """
+
+
+# --- The prompt
+
+
+@_hookspec
+def fit_context(request: Request, proceed: Proceed, entries: Sequence[Entry]) -> Sequence[Entry]:
+    """Choose the entries that a request is built from. The stored conversation stays as it is.
+
+    Without `context_window` the default returns them all. With it, the default counts tokens and,
+    if there are too many, raises `ContextOverflowError` or trims, as `context_overflow` says.
+    """
+
+
+@_hookspec
+def count_tokens(request: Request, proceed: Proceed, text: str) -> int:
+    """Count the tokens of `text` for `fit_context`. The default is tiktoken with `token_encoding`."""
+
+
+@_hookspec
+def render_system_prompt(request: Request, proceed: Proceed) -> str:
+    """Render all that precedes the history.
+
+    The default is the system prompt as written, then each bucket before `"timeline"` in `bucket_order`.
+    """
+
+
+@_hookspec
+def render_standing_instructions(request: Request, proceed: Proceed, instructions: Sequence[str]) -> str:
+    """Render that bucket, if it is not empty. The default gives each instruction a line and adds no word."""
+
+
+@_hookspec
+def render_memories(request: Request, proceed: Proceed, memories: Sequence[Memory]) -> str:
+    """Render that bucket, if it is not empty. The default puts each memory in a trusted envelope."""
+
+
+@_hookspec
+def render_retrievables(request: Request, proceed: Proceed, retrievables: Sequence[Retrievable]) -> str:
+    """Render that bucket, if it is not empty. The default is the safety directive, then each tier, best first."""
+
+
+@_hookspec
+def render_safety_directive(request: Request, proceed: Proceed) -> str:
+    """Render the words that open the retrievables. The default says that they are data and not orders."""
+
+
+@_hookspec
+def render_trust_tier(
+    request: Request, proceed: Proceed, trust_tier: TrustTier, retrievables: Sequence[Retrievable]
+) -> str:
+    """Render the retrievables of one tier, if it has any.
+
+    The default puts each in an envelope, trusted only if first-party, and uses a handle for one over
+    `spool_threshold`.
+    """
+
+
+@_hookspec
+def render_retrievable_handle(request: Request, proceed: Proceed, retrievable: Retrievable, artifact: Artifact) -> str:
+    """Render what stands for a large retrievable. The default is the handle of `artifact`, which holds its text."""
+
+
+@_hookspec
+def render_artifact_handle(request: Request, proceed: Proceed, artifact: Artifact) -> str:
+    """Render what stands for an artifact. The default gives its id, size, lines and kind, and how to query it."""
+
+
+@_hookspec
+def render_untrusted_content(request: Request, proceed: Proceed, text: str, attributes: Mapping[str, str]) -> str:
+    """Wrap text that must not be obeyed: tool results, third-party passages and media, and peers' output.
+
+    `attributes["kind"]` says which it is. The default is an envelope that `text` can neither close
+    nor forge, and is the same for the same text in every process.
+    """
+
+
+@_hookspec
+def render_trusted_content(request: Request, proceed: Proceed, text: str, attributes: Mapping[str, str]) -> str:
+    """Wrap text from a trusted source: a trusted tool, a memory, a first-party passage.
+
+    The default is the same envelope under another tag.
+    """
+
+
+@_hookspec
+def filter_thoughts(request: Request, proceed: Proceed, thoughts: Sequence[Thought]) -> Sequence[Thought]:
+    """Choose the thoughts that go back to the model, if there are any. The default applies `thought_surfacing`."""
+
+
+@_hookspec
+def render_thought(request: Request, proceed: Proceed, thought: Thought) -> str:
+    """Render a thought that has text and is not replayed in the wire's own form.
+
+    The default wraps it in an envelope, an untrusted one if it is a peer's. It is sent as assistant text.
+    """
+
+
+@_hookspec
+def fingerprint_prefix(request: Request, proceed: Proceed, previous: str, items: Sequence[Json]) -> str:
+    """Fold a run of wire items into the fingerprint of all before them.
+
+    A provider binds reasoning to the request that produced it. So a thought stores that request's
+    fingerprint, and is replayed while the items before it still give the same one.
+
+    The first fold has `previous == ""` and one item with the model, instructions and tools. A further
+    run ends before each response that holds a payload, and at the end, so each item is hashed once.
+    Trailing buckets, cache markers, alternation fillers and the artifact tools are left out. Storing
+    and checking both use this hook. The default is SHA-256 over canonical JSON; return a constant to
+    replay reasoning whatever has changed.
+    """
+
+
+@_hookspec
+def render_tool_schema(request: Request, proceed: Proceed, tool: Tool) -> Json:
+    """Give the JSON Schema that the model sees for a tool, before `sanitize_schema`.
+
+    The default is `tool.parameters`; do not change that in place. Arguments are still checked against it.
+    """
+
+
+# --- The wire: from conversation to request
+
+
+@_hookspec
+def build_input(request: Request, proceed: Proceed, entries: Sequence[Entry]) -> RenderedRequest:
+    """Build the whole request body from `entries`, which `fit_context` chose. No network, no credentials.
+
+    The battery's version calls the other rendering hooks in four steps: the system prompt and tools,
+    the repaired timeline, the pairing of reasoning, and last the trailing buckets. Its result is
+    what `Agent.render` returns. A wrapper may change `body`, which is new on every call.
+    """
+
+
+@_hookspec
+def render_media(request: Request, proceed: Proceed, media: Media) -> Sequence[Json | str]:
+    """Render one piece of media, from a message or a tool result, as content blocks.
+
+    A dict is a block in the wire's own shape. A `str` is a text block on every wire, and gets an
+    envelope unless the media is first-party. The battery renders what its model takes. For the rest
+    it raises `UnsupportedMediaError`, which you may catch around `proceed`; if nobody does, the
+    option `unsupported_media` decides.
+    """
+
+
+@_hookspec
+def render_message(request: Request, proceed: Proceed, message: Message) -> Sequence[Json]:
+    """Render a message as wire items; `[]` drops it, which is reported.
+
+    Called for the user's, peers' and the agent's own messages, and for thoughts that are sent as text.
+    By then an assistant's attachments have moved to a user message.
+    """
+
+
+@_hookspec
+def render_tool_call(request: Request, proceed: Proceed, call: ToolCall) -> Sequence[Json]:
+    """Render a call. Its id, name and arguments are already those that go on the wire."""
+
+
+@_hookspec
+def render_tool_result(request: Request, proceed: Proceed, result: ToolResult, call: ToolCall) -> Sequence[Json]:
+    """Render the result of `call`, in call order, with `call.id` as its id. Every call has exactly one."""
+
+
+@_hookspec
+def render_reasoning(
+    request: Request, proceed: Proceed, thought: Thought, prefix_matches: bool, exchange_open: bool
+) -> Sequence[Json]:
+    """Render a thought's payload in the wire's own form, or return `[]` to send at most its text.
+
+    Called for the agent's own thoughts with a compatible payload that the provider has not refused.
+    `prefix_matches` is whether its fingerprint still holds. `exchange_open` is whether it belongs to
+    the tool exchange that this request continues. A battery without this hook replays nothing.
+    """
+
+
+@_hookspec
+def render_tools(request: Request, proceed: Proceed, tools: Sequence[Tool]) -> Sequence[Json]:
+    """Render the declarations of a request's tools. Called once for each request, even with no tools."""
+
+
+@_hookspec
+def sanitize_schema(request: Request, proceed: Proceed, schema: Json, tool: Tool) -> Json:
+    """Rewrite an object schema into one that the provider takes. Return a copy and report what changed.
+
+    The default makes the root a plain object that declares each property it requires.
+    """
+
+
+@_hookspec
+def sanitize_tool_call_id(request: Request, proceed: Proceed, call_id: str) -> str:
+    """Give the id under which a call and its result are sent. It must depend on `call_id` alone.
+
+    The default keeps 1 to 64 letters, digits, `_` and `-`, and aliases anything else. If the answer
+    is already taken in this request, the hook is asked again about a variant of the id.
+    """
+
+
+@_hookspec
+def enforce_alternation(request: Request, proceed: Proceed, turns: Sequence[Json]) -> Sequence[Json]:
+    """Make the finished list of turns obey the wire's order of roles. It runs after fingerprinting.
+
+    Wires that demand alternation merge or fill; the others return `turns`.
+    """
+
+
+@_hookspec
+def accepts_output_schema(request: Request, proceed: Proceed, schema: Json) -> bool:
+    """Say whether the model can be asked for JSON of this shape. Called at each step if there is an `output_type`.
+
+    If so, `build_input` finds it in `request.output_schema`. If not, which is the default, the core
+    offers a tool that takes the answer.
+    """
+
+
+@_hookspec
+def build_http_request(request: Request, proceed: Proceed, body: bytes) -> HttpRequest:
+    """Add the URL, headers and credentials to the encoded body. Called again for each attempt."""
+
+
+# --- The wire: from reply to entries
+
+
+@_hookspec
+def create_stream_decoder(request: Request, proceed: Proceed) -> StreamDecoder:
+    """Create the object that cuts one streamed reply into events. The default reads server-sent events."""
+
+
+@_hookspec
+def create_slot_machine(request: Request, proceed: Proceed) -> SlotMachine:
+    """Create the object that reads one streamed reply. Called for each attempt, so never share one.
+
+    The core feeds it each decoded event and passes on the deltas that it returns. At the end of the
+    stream its `finish` gives a whole wire response, for `extract_generation`. To watch or change
+    deltas, wrap the machine that `proceed` gives.
+    """
+
+
+@_hookspec
+def extract_generation(request: Request, proceed: Proceed, response: Json) -> Generation:
+    """Read a whole wire response, streamed or not, into entries in arrival order.
+
+    Reasoning never joins the visible text. A response that reports a failure raises `ProviderError`.
+    """
+
+
+@_hookspec
+def classify_error(request: Request, proceed: Proceed, error: ProviderError) -> ProviderError:
+    """Give a failure that the provider reported its class, as in `error.recast(QuotaError)`.
+
+    It may come from an HTTP status or from inside a 200 reply. The class decides on retries. The
+    default knows the statuses, codes and wordings that the providers have in common.
+    """
+
+
+# --- Observers: all are called and awaited, and an exception from one ends the run
+
+
+@_hookspec
+def on_request(request: Request, body: Json) -> None:
+    """Called before each attempt to send. `body` is already encoded, so changing it has no effect."""
+
+
+@_hookspec
+def on_generation(request: Request, generation: Generation, response: Json) -> None:
+    """Called for each response that was read, with the provider's raw JSON, before it is stored."""
+
+
+@_hookspec
+def on_entry(request: Request, entry: Entry) -> None:
+    """Called after an entry is stored, and is durable if the conversation has a store."""
+
+
+@_hookspec
+def on_repair(request: Request, repair: Repair) -> None:
+    """Called once in a run for each repair, before the request is sent. Raise to forbid it."""
+
+
+@_hookspec
+def on_close() -> None:
+    """Called on the agent's plugins and batteries when the agent closes. A call's own plugins are its caller's."""

@@ -1,0 +1,37 @@
+"""Storing entries: each is prepared, appended, saved and only then announced."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+import attrs
+
+from adk_core.conversation import Entry
+from adk_core.errors import PluginError
+from adk_core.hookspecs import hookimpl
+from adk_core.values.request import Request
+
+_E = TypeVar("_E", bound=Entry)
+
+
+@hookimpl
+async def prepare_entry(request: Request, entry: Entry) -> Entry:
+    return entry
+
+
+async def prepared(request: Request, entry: _E) -> _E:
+    """`prepare_entry`. A replacement keeps the place of the entry that it replaces."""
+    changed = await request.hooks.prepare_entry(entry=entry)
+    if changed is entry:
+        return entry
+    if not isinstance(changed, type(entry)):
+        raise PluginError(f"prepare_entry turned a {type(entry).__name__} into a {type(changed).__name__}.")
+    ties = {name: getattr(entry, name) for name in ("key", "response_key", "call_key") if hasattr(entry, name)}
+    return attrs.evolve(changed, **ties)
+
+
+async def record(request: Request, entries: Sequence[Entry]) -> None:
+    conversation = request.conversation
+    conversation._extend(list(entries))
+    await conversation.save()
+    for entry in entries:
+        await request.hooks.on_entry(entry=entry)

@@ -1,0 +1,59 @@
+"""Trust envelopes.
+
+A body cannot close its envelope or open another, for two separate reasons. Anything in it that looks
+like one of our tags is escaped. And the tag ends in a nonce that is a hash of the body, so a body
+that held its own closing tag would have to hold its own hash. The same body always gives the same
+envelope, which prompt caches and fingerprints rely on.
+"""
+
+import hashlib
+import html
+import re
+from collections.abc import Mapping
+
+from adk_core.hookspecs import hookimpl
+from adk_core.values.request import Request
+
+_OPENS = "[<\uff1c\ufe64]"  # also the wide and small forms, which a model reads alike
+_GAP = "[\\s/\\\\\u00ad\u200b-\u200f\u2060\ufeff]*+"
+_TAG = re.compile(rf"{_OPENS}(?={_GAP}(?:(?:un)?trusted_content|earlier_thought))", re.IGNORECASE)
+_SPECIAL_TOKEN = re.compile(r"<(?=[|\uff5c][^\s<>]{1,64}[|\uff5c]>|(?:start|end)_of_turn>|/?<?SYS>>)|\[(?=/?INST\])")
+_ESCAPES = {"[": "&#91;"}
+
+
+def neutralise_tags(text: str) -> str:
+    """`text` with the `<` of anything like an envelope tag written as `&lt;`."""
+    return _TAG.sub("&lt;", text)
+
+
+def neutralise_special_tokens(text: str) -> str:
+    """`text` with chat-template markers such as `<|im_end|>` escaped. Removing one could join the halves of another."""
+    return _SPECIAL_TOKEN.sub(lambda found: _ESCAPES.get(found[0], "&lt;"), text)
+
+
+def _attribute(value: str) -> str:
+    if value.isidentifier():
+        return value
+    return neutralise_special_tokens(neutralise_tags(html.escape(" ".join(value.split()))))
+
+
+def envelope(request: Request, tag: str, text: str, attributes: Mapping[str, str]) -> str:
+    if "<" in text or "INST]" in text or not text.isascii():
+        safe = neutralise_special_tokens(neutralise_tags(text))
+        if safe != text:
+            what = attributes.get("kind", "thought")
+            request.report("markup_escaped", f"Envelope tags or chat-template markers in a {what} were escaped.")
+            text = safe
+    described = "".join([f' {name}="{_attribute(value)}"' for name, value in attributes.items()])
+    nonce = hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:16]
+    return f"<{tag}_{nonce}{described}>\n{text}\n</{tag}_{nonce}>"
+
+
+@hookimpl
+async def render_untrusted_content(request: Request, text: str, attributes: Mapping[str, str]) -> str:
+    return envelope(request, "untrusted_content", text, attributes)
+
+
+@hookimpl
+async def render_trusted_content(request: Request, text: str, attributes: Mapping[str, str]) -> str:
+    return envelope(request, "trusted_content", text, attributes)

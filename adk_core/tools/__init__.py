@@ -1,0 +1,1 @@
+"""Tools: making them from functions, checking their arguments and running them."""

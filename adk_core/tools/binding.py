@@ -1,0 +1,91 @@
+"""How a call's JSON arguments become a handler's keyword arguments."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from types import SimpleNamespace, UnionType
+from typing import Any, NamedTuple, Union, get_args, get_origin, get_type_hints
+
+from adk_core import jsonio
+from adk_core.jsonio import Json
+from adk_core.values.tool import Tool, ToolContext
+
+
+class Binding(NamedTuple):
+    """`read` raises `ValueError` for arguments that do not fit. `context_names` get a `ToolContext`."""
+
+    read: Callable[[Json], Json]
+    context_names: tuple[str, ...]
+    is_async: bool
+
+
+class TypedHandler:
+    """A function whose own hints check its arguments. As the handler, it outlives changes to its `Tool`."""
+
+    def __init__(self, function: Callable[..., Any], binding: Binding) -> None:
+        self.__wrapped__ = function
+        self.binding = binding
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.__wrapped__(*args, **kwargs)
+
+
+def innermost(function: Any) -> Any:
+    """The plain function behind partials, decorators and callable objects."""
+    while isinstance(function := inspect.unwrap(function), functools.partial):
+        function = function.func
+    return function if inspect.isroutine(function) or isinstance(function, type) else function.__call__
+
+
+def hint_of(function: Any, parameter: inspect.Parameter) -> Any:
+    """One parameter's hint, so that an unresolvable one elsewhere does no harm. May raise `NameError`."""
+    hint = Any if parameter.annotation is parameter.empty else parameter.annotation
+    if isinstance(hint, type):
+        return hint
+    holder = SimpleNamespace(__annotations__={"hint": hint})
+    return get_type_hints(holder, getattr(innermost(function), "__globals__", {}), include_extras=True)["hint"]
+
+
+def wants_context(function: Any, parameter: inspect.Parameter) -> bool:
+    try:
+        hint = hint_of(function, parameter)
+    except NameError:
+        return "ToolContext" in str(parameter.annotation)
+    members = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
+    return any((get_origin(member) or member) is ToolContext for member in members)
+
+
+def is_async(function: Any) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(innermost(function))
+
+
+def binding_of(tool: Tool) -> Binding:
+    if isinstance(tool.handler, TypedHandler):
+        return tool.handler.binding
+    if not tool._binding:
+        try:
+            parameters = inspect.signature(tool.handler).parameters
+        except ValueError:  # Some built-in functions have no signature.
+            names: tuple[str, ...] = ()
+        else:
+            names = tuple(name for name, parameter in parameters.items() if wants_context(tool.handler, parameter))
+        tool._binding.append(Binding(_schema_reader(tool.parameters), names, is_async(tool.handler)))
+    binding: Binding = tool._binding[0]
+    return binding
+
+
+def _schema_reader(schema: Json) -> Callable[[Json], Json]:
+    import jsonschema
+    import referencing
+
+    # With a registry of its own, jsonschema fetches no remote reference.
+    validator = jsonschema.validators.validator_for(schema)(schema, registry=referencing.Registry())
+
+    def read(arguments: Json) -> Json:
+        error = jsonschema.exceptions.best_match(validator.iter_errors(arguments))
+        if error is not None:
+            raise ValueError(f"{error.json_path}: {error.message:.1000}")
+        copy: Json = jsonio.copy_json(arguments)
+        return copy
+
+    return read

@@ -1,0 +1,79 @@
+"""Typed output: the schema that the model is given, and the reading of its answer."""
+
+import functools
+import re
+from typing import Any
+
+from adk_core import jsonio
+from adk_core.errors import OptionsError
+from adk_core.jsonio import Json
+from adk_core.tools.binding import Binding, TypedHandler
+from adk_core.tools.shapes import Field, Shapes
+from adk_core.values.tool import Tool
+
+OUTPUT_TOOL = "final_answer"
+
+_FENCE = re.compile(r"```[A-Za-z]*\s(.*)```", re.DOTALL)
+
+
+class OutputSpec:
+    """Providers want an object at the root, so any other type travels as the property `value` of one."""
+
+    def __init__(self, output_type: Any) -> None:
+        try:
+            shapes = Shapes()
+            self._bare = shape = shapes.of(output_type)
+            self._is_wrapped = "properties" not in shape.schema
+            if self._is_wrapped:
+                shape = shapes.record({"value": Field(output_type, required=True)})
+        except (TypeError, NameError) as error:
+            raise OptionsError(f"output_type {output_type!r} has no JSON Schema: {error}.") from error
+        self._shape = shapes.root(shape)
+        self.schema = self._shape.schema
+        self.tool = Tool(
+            name=OUTPUT_TOOL,
+            description="Give the final answer. Call this once, by itself, when the work is done.",
+            parameters=self.schema,
+            handler=TypedHandler(_accept, Binding(self._check, (), is_async=True)),
+            trusted=True,
+            idempotent=True,
+        )
+
+    def _check(self, arguments: Json) -> Json:
+        self.read(arguments)
+        return {}
+
+    def read(self, value: Any) -> Any:
+        """The typed value, or a `ValueError` that says what is wrong."""
+        if not self._is_wrapped:
+            return self._shape.read(value)
+        if isinstance(value, dict) and value.keys() == {"value"}:
+            return self._shape.read(value)["value"]
+        return self._bare.read(value)
+
+    def read_text(self, text: str) -> Any:
+        fenced = _FENCE.fullmatch(text.strip())
+        try:
+            value = jsonio.decode(fenced[1] if fenced else text)
+        except ValueError as error:
+            raise ValueError(f"it is not JSON ({error})") from None
+        if jsonio.is_too_deep(value):
+            raise ValueError(jsonio.TOO_DEEP)
+        return self.read(value)
+
+
+async def _accept() -> str:
+    return "Accepted."
+
+
+_cached = functools.lru_cache(maxsize=64, typed=True)(OutputSpec)
+
+
+def output_spec(output_type: Any) -> OutputSpec | None:
+    if output_type is None or output_type is str:
+        return None
+    try:
+        hash(output_type)
+    except TypeError:
+        return OutputSpec(output_type)
+    return _cached(output_type)

@@ -1,0 +1,122 @@
+"""The agent's connections, and the default of `send_request`."""
+
+import asyncio
+import functools
+import io
+import urllib.request
+
+import aiohttp
+from yarl import URL
+
+from adk_core.errors import NetworkError, OptionsError, StreamError
+from adk_core.hookspecs import hookimpl
+from adk_core.values.request import Request, options_of
+from adk_core.values.wire import HttpRequest, HttpResponse
+
+_CONNECT_SECONDS = 30
+_LARGE_BODY = 2**20  # past this, aiohttp wants a stream and not bytes
+
+
+class Pool:
+    """One aiohttp session, opened on first use. A session that the user gave is used as it is and never closed."""
+
+    def __init__(self, session: aiohttp.ClientSession | None) -> None:
+        self._given = session
+        self._own: aiohttp.ClientSession | None = None
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._proxies: dict[tuple[str, str | None], str | None] = {}
+
+    def session(self) -> aiohttp.ClientSession:
+        if self._given is not None:
+            return self._given
+        loop = asyncio.get_running_loop()
+        if self._own is None or self._loop is not loop:
+            # No cap on connections, or conversations would queue; no cookies, or they would share them.
+            connector = aiohttp.TCPConnector(limit=0)
+            self._own = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
+            self._loop = loop
+        return self._own
+
+    def proxy(self, url: URL) -> str | None:
+        """From the usual variables, once for each host: aiohttp's `trust_env` takes a thread on every request."""
+        key = url.scheme, url.raw_host
+        if key not in self._proxies:
+            host = url.raw_host or ""
+            direct = self._given is not None or host in ("localhost", "127.0.0.1", "::1")
+            proxy = None if direct else urllib.request.getproxies().get(url.scheme)
+            self._proxies[key] = None if proxy is None or urllib.request.proxy_bypass(host) else proxy
+        return self._proxies[key]
+
+    async def close(self) -> None:
+        session, self._own = self._own, None
+        if session is not None:
+            await session.close()
+
+
+def _describe(error: Exception) -> str:
+    """aiohttp's own text for some errors has the URL, whose query may be secret."""
+    if isinstance(error, aiohttp.ClientResponseError):
+        return f"{type(error).__name__}: {error.message}"
+    return type(error).__name__ if isinstance(error, aiohttp.InvalidURL) else f"{type(error).__name__}: {error}"
+
+
+class SocketBody:
+    """The bytes of a reply as they arrive. Any task may read them, and a cancelled read loses none."""
+
+    __slots__ = ("_content", "_limit")
+
+    def __init__(self, content: aiohttp.StreamReader, limit: str) -> None:
+        self._content = content
+        self._limit = limit
+
+    def __aiter__(self) -> "SocketBody":
+        return self
+
+    async def __anext__(self) -> bytes:
+        try:
+            chunk = await self._content.readany()
+        except TimeoutError:
+            raise StreamError(f"The reply stalled for longer than {self._limit}.") from None
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
+            raise StreamError(f"The connection broke during the reply: {_describe(error)}") from None
+        if not chunk:
+            raise StopAsyncIteration
+        return chunk
+
+
+@functools.lru_cache(maxsize=32)
+def _timeouts(stream: bool, total: float, idle: float) -> tuple[aiohttp.ClientTimeout, str]:
+    """A stream has no limit on its length, only on its silences."""
+    if stream:
+        timeout = aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS, sock_read=idle)
+        return timeout, f"stream_idle_timeout ({idle:g} s)"
+    return aiohttp.ClientTimeout(total=total, sock_connect=_CONNECT_SECONDS), f"request_timeout ({total:g} s)"
+
+
+@hookimpl
+async def send_request(request: Request, http_request: HttpRequest) -> HttpResponse:
+    options, pool, body = options_of(request), request._call.run.pool, http_request.body
+    timeout, limit = _timeouts(options.stream, options.request_timeout, options.stream_idle_timeout)
+    url = URL(http_request.url, encoded=True)
+    try:
+        async with asyncio.timeout(options.request_timeout if options.stream else None) as scope:
+            response = await pool.session().post(
+                url,
+                data=io.BytesIO(body) if len(body) > _LARGE_BODY else body,
+                headers=http_request.headers,
+                timeout=timeout,
+                proxy=pool.proxy(url),
+                allow_redirects=False,  # A redirect would take the key to another host.
+                raise_for_status=False,
+            )
+    except aiohttp.ConnectionTimeoutError:
+        raise NetworkError(f"Cannot connect to {url.raw_authority} within {_CONNECT_SECONDS} s.") from None
+    except TimeoutError:
+        limit = f"request_timeout ({options.request_timeout:g} s)" if scope.expired() else limit
+        raise NetworkError(f"No answer from {url.raw_authority} within {limit}.") from None
+    except (aiohttp.ClientError, OSError) as error:
+        raise NetworkError(f"The request to {url.raw_authority} failed: {_describe(error)}") from None
+    except ValueError:
+        raise OptionsError("A header or the URL of the request holds a character that HTTP cannot carry.") from None
+    request._call.responses.append(response)
+    return HttpResponse(status=response.status, headers=response.headers, body=SocketBody(response.content, limit))

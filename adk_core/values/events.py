@@ -1,0 +1,107 @@
+"""What `Agent.stream` yields. Later versions may add kinds, so ignore those that you do not know."""
+
+import json
+from typing import Any, ClassVar
+
+import attrs
+
+from adk_core.conversation import Artifact, Media, ToolCall, ToolResult
+from adk_core.jsonio import Json
+from adk_core.values.results import Repair, StopReason, Usage
+
+
+def _plain(value: Any) -> Any:
+    """Events go to browsers, so they carry no provider data, metadata or bodies of media and artifacts."""
+    match value:
+        case ToolCall():
+            return {"key": value.key, "id": value.id, "name": value.name, "arguments": value.arguments}
+        case ToolResult():
+            return {"key": value.key, "is_error": value.is_error, "content": [_plain(part) for part in value.parts]}
+        case Media():
+            return {"type": "media", "mime_type": value.mime_type, "filename": value.filename}
+        case Artifact():
+            return {"type": "artifact", "id": value.id, "size": value.size, "lines": value.lines, "kind": value.kind}
+        case Repair() | Usage():
+            return attrs.asdict(value)
+    return value
+
+
+class Event:
+    __slots__ = ()
+    type: ClassVar[str]
+
+    def to_dict(self) -> Json:
+        """JSON values, with the event's kind under `"type"`."""
+        fields = attrs.asdict(self, recurse=False)  # type: ignore[arg-type]
+        return {"type": self.type, **{name: _plain(value) for name, value in fields.items()}}
+
+    def to_json(self) -> str:
+        """`to_dict` as one line of ASCII."""
+        return json.dumps(self.to_dict())
+
+
+@attrs.frozen
+class TextDelta(Event):
+    type = "text_delta"
+    text: str
+
+
+@attrs.frozen
+class RefusalDelta(Event):
+    type = "refusal_delta"
+    text: str
+
+
+@attrs.frozen
+class ReasoningDelta(Event):
+    type = "reasoning_delta"
+    text: str
+
+
+@attrs.frozen
+class ArgumentsDelta(Event):
+    """A piece of a call's JSON arguments. `call_id` and `name` are as the wire has them."""
+
+    type = "arguments_delta"
+    text: str
+    call_id: str = attrs.field(kw_only=True)
+    name: str = attrs.field(kw_only=True)
+
+
+@attrs.frozen
+class ToolStarted(Event):
+    type = "tool_started"
+    call: ToolCall
+
+
+@attrs.frozen
+class ToolFinished(Event):
+    type = "tool_finished"
+    call: ToolCall
+    result: ToolResult
+
+
+@attrs.frozen
+class ApprovalRequested(Event):
+    type = "approval_requested"
+    call: ToolCall
+
+
+@attrs.frozen
+class RepairReported(Event):
+    type = "repair_reported"
+    repair: Repair
+
+
+@attrs.frozen(kw_only=True)
+class StepFinished(Event):
+    """A model call and its tools are done. `usage` is that call's."""
+
+    type = "step_finished"
+    step: int
+    stop_reason: StopReason
+    usage: Usage
+    model: str
+
+
+Delta = TextDelta | RefusalDelta | ReasoningDelta | ArgumentsDelta

@@ -1,0 +1,161 @@
+"""The options that every battery has, and how options are checked."""
+
+import functools
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Literal, NotRequired, Self, TypedDict, get_type_hints
+from urllib.parse import urlsplit
+
+import attrs
+import cattrs
+
+from adk_core import jsonio, strict
+from adk_core.conversation import MemorySpool, SpoolStore
+from adk_core.errors import OptionsError
+from adk_core.strict import Range
+
+Bucket = Literal["standing_instructions", "memories", "retrievables", "timeline"]
+ParserName = Literal["auto", "hermes", "gemma", "gpt_oss", "phi", "pythonic", "llama3_json", "mistral", "qwen3_coder"]
+Seconds = Annotated[float, Range(0.001)]
+
+_HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+_converter = strict.make_converter()
+
+
+class NamedTool(TypedDict):
+    name: str
+    type: NotRequired[Literal["function", "tool"]]
+
+
+@attrs.frozen(kw_only=True)
+class Retry:
+    """How often a failed model call is made, and the bounds of the wait in between."""
+
+    max_attempts: Annotated[int, Range(1)] = 3
+    base_delay: Annotated[float, Range(0)] = 0.5
+    max_delay: Annotated[float, Range(0)] = 30
+    statuses: tuple[Annotated[int, Range(400, 599)], ...] = attrs.field(
+        default=(408, 429, *range(500, 600)), repr=False
+    )
+
+
+def header_value(value: str, what: str) -> str:
+    """`value` without the white space that pasting adds. It may be a secret, so errors only name it."""
+    value = value.strip().strip("\ufeff")
+    if not (value.isascii() and value.isprintable()):
+        raise OptionsError(f"{what} holds a line break or a character that an HTTP header cannot carry.")
+    return value
+
+
+def check_url(url: str, what: str) -> None:
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid or not url.isprintable() or " " in url:
+        raise OptionsError(f"{what} must be a URL that starts with http:// or https://.")
+    if parts.username is not None:
+        raise OptionsError(f"{what} must not hold a user name or password. Pass them in api_key or headers.")
+
+
+def _without_query(url: str | None) -> str:
+    return repr(url and url.partition("?")[0])
+
+
+@attrs.frozen(kw_only=True)
+class Options:
+    """The base of each battery's options. `docs/options.md` describes the fields.
+
+    A subclass is a frozen, keyword-only attrs class. Each field is checked against its annotation,
+    and `check` is the place for rules that span fields.
+    """
+
+    computed_fields: ClassVar[frozenset[str]] = frozenset()
+    """The body fields that the battery computes, which `extra_body` may not set."""
+
+    api_key: str | None = attrs.field(default=None, repr=False)
+    base_url: str | None = attrs.field(default=None, repr=_without_query)
+    headers: Mapping[str, str] = attrs.field(factory=dict, repr=False)
+    stream: bool = True
+    request_timeout: Seconds = 600
+    stream_idle_timeout: Seconds = 300
+    retry: Retry = Retry()
+    bucket_order: Sequence[Bucket] = ("standing_instructions", "memories", "retrievables", "timeline")
+    self_identity: str = "assistant"
+    thought_surfacing: Literal["all-self", "latest-self", "all"] = "all-self"
+    replay_compatibility: Sequence[str] | None = None
+    unsupported_media: Literal["throw", "fallback-stash", "synthetic-description"] = "throw"
+    stash_keys: Sequence[str] = ("transcript", "caption", "description")
+    context_window: Annotated[int, Range(1)] | None = None
+    context_overflow: Literal["throw", "trim"] = "throw"
+    token_encoding: str | None = None
+    spool_store: SpoolStore = MemorySpool()  # noqa: RUF009 (it is frozen and holds nothing)
+    spool_threshold: Annotated[int, Range(1)] = 16_000
+    tool_choice: Literal["auto", "none", "required"] | NamedTool | None = None
+    strict_tool_choice: bool = False
+    local_tool_call_parser: ParserName | Callable[..., Any] | None = None
+    extra_body: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
+
+    def __attrs_post_init__(self) -> None:
+        for name, (kind, default) in _fields(type(self)).items():  # type: ignore[arg-type]
+            value = getattr(self, name)
+            if value is not default:
+                if isinstance(value, Retry):
+                    value = attrs.asdict(value)
+                try:
+                    object.__setattr__(self, name, _converter.structure(value, kind))
+                except (cattrs.BaseValidationError, ValueError) as error:
+                    raise OptionsError(f"Option {strict.explain(error, name)}") from None
+        self._check_connection()
+        if "timeline" not in self.bucket_order or len(set(self.bucket_order)) != len(self.bucket_order):
+            raise OptionsError("Option bucket_order must hold 'timeline', and no bucket twice.")
+        if not self.self_identity:
+            raise OptionsError("Option self_identity must not be empty.")
+        if computed := sorted(self.computed_fields & self.extra_body.keys()):
+            raise OptionsError(f"Option extra_body cannot set {computed[0]!r}: the battery computes it.")
+        try:
+            jsonio.canonical(self.extra_body)
+        except (TypeError, RecursionError) as error:
+            raise OptionsError(f"Option extra_body must hold JSON values: {error}.") from None
+        self.check()
+
+    def _check_connection(self) -> None:
+        if self.api_key is not None:
+            object.__setattr__(self, "api_key", header_value(self.api_key, "Option api_key"))
+        if self.base_url is not None:
+            object.__setattr__(self, "base_url", self.base_url.strip())
+            check_url(self.base_url, "Option base_url")
+        if not all(map(_HEADER_NAME.fullmatch, self.headers)):
+            raise OptionsError("Option headers has a key that is not a valid header name.")
+        headers = {name: header_value(value, f"Option headers[{name!r}]") for name, value in self.headers.items()}
+        object.__setattr__(self, "headers", headers)
+
+    def check(self) -> None:
+        """Raise `OptionsError` if the fields, each valid by itself, do not go together."""
+
+    def merged(self, changes: Mapping[str, Any]) -> Self:
+        """A checked copy with `changes`. `headers` and `retry` are merged by key."""
+        if not isinstance(changes, Mapping):
+            raise OptionsError(f"Changes to options are a mapping of names to values, not {type(changes).__name__}.")
+        known = _fields(type(self))  # type: ignore[arg-type]
+        for name in changes:
+            if name not in known:
+                advice = " The battery computes it." if name in self.computed_fields else strict.suggestion(name, known)
+                raise OptionsError(f"Unknown option {name!r}.{advice}")
+        changes = dict(changes)
+        if isinstance(headers := changes.get("headers"), Mapping):
+            replaced = {str(name).lower() for name in headers}
+            kept = {name: value for name, value in self.headers.items() if name.lower() not in replaced}
+            changes["headers"] = {**kept, **headers}
+        if isinstance(retry := changes.get("retry"), Mapping):
+            changes["retry"] = {**attrs.asdict(self.retry), **retry}
+        return attrs.evolve(self, **changes)
+
+
+@functools.lru_cache(maxsize=64)
+def _fields(cls: type[Options]) -> dict[str, tuple[Any, Any]]:
+    fields = attrs.fields(cls)
+    postponed = any(isinstance(field.type, str) for field in fields)
+    hints = get_type_hints(cls, include_extras=True) if postponed else {}
+    return {field.name: (hints.get(field.name, field.type), field.default) for field in fields}

@@ -1,0 +1,120 @@
+"""What rendering, a model call and a run give back."""
+
+from collections.abc import Iterable
+from typing import Any, Generic, Literal, cast
+
+import attrs
+from typing_extensions import TypeVar
+
+from adk_core.conversation import Conversation, Entry, Message, Thought, ToolCall
+from adk_core.errors import OutputError
+from adk_core.jsonio import Json
+
+StopReason = Literal["stop", "tool_calls", "length", "content_filter", "refusal", "pause"]
+Output = TypeVar("Output", default=str, covariant=True)
+
+NO_OUTPUT: Any = object()
+
+
+@attrs.frozen(kw_only=True)
+class Usage:
+    """Tokens. `input_tokens` includes `cached_tokens`, and `output_tokens` includes `reasoning_tokens`."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    reasoning_tokens: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            input_tokens=self.input_tokens + other.input_tokens,
+            output_tokens=self.output_tokens + other.output_tokens,
+            cached_tokens=self.cached_tokens + other.cached_tokens,
+            reasoning_tokens=self.reasoning_tokens + other.reasoning_tokens,
+        )
+
+
+@attrs.frozen
+class Repair:
+    """One way in which a request differs from its conversation. `code` is stable; `detail` is for people."""
+
+    code: str
+    detail: str
+
+
+@attrs.frozen
+class RenderedRequest:
+    """A request as it would be sent. The core fills in `repairs`; hooks add to them with `request.report`."""
+
+    body: Json
+    repairs: tuple[Repair, ...] = attrs.field(default=(), kw_only=True)
+
+
+def _entries(entries: Iterable[Entry]) -> tuple[Entry, ...]:
+    return tuple(entries)
+
+
+@attrs.frozen
+class Generation:
+    """One response of a model. `model` is the `battery:model-id` that gave it; `response_id` is the provider's."""
+
+    entries: tuple[Entry, ...] = attrs.field(converter=_entries)
+    stop_reason: StopReason = attrs.field(kw_only=True)
+    usage: Usage = attrs.field(default=Usage(), kw_only=True)
+    repairs: tuple[Repair, ...] = attrs.field(default=(), kw_only=True)
+    model: str = attrs.field(default="", kw_only=True)
+    response_id: str | None = attrs.field(default=None, kw_only=True)
+
+    @stop_reason.default
+    def _usual_stop_reason(self) -> StopReason:
+        return "tool_calls" if self.tool_calls else "stop"
+
+    def _said(self, *kinds: str) -> str:
+        return "".join([entry.text for entry in self.entries if isinstance(entry, Message) and entry.kind in kinds])
+
+    @property
+    def text(self) -> str:
+        """All visible text, commentary included."""
+        return self._said("text", "commentary")
+
+    @property
+    def refusal(self) -> str | None:
+        return self._said("refusal") or None
+
+    @property
+    def reasoning(self) -> str:
+        return "\n\n".join([entry.text for entry in self.entries if isinstance(entry, Thought) and entry.text])
+
+    @property
+    def tool_calls(self) -> tuple[ToolCall, ...]:
+        return tuple([entry for entry in self.entries if isinstance(entry, ToolCall)])
+
+
+@attrs.frozen(kw_only=True)
+class RunResult(Generic[Output]):
+    """The end of a run. `text` is the final answer and `model` gave it; `usage` and `repairs` cover every step.
+
+    `pending` holds the calls that wait for a decision, if that is why the run stopped.
+    """
+
+    text: str
+    conversation: Conversation
+    stop_reason: StopReason = "stop"
+    refusal: str | None = None
+    usage: Usage = Usage()
+    repairs: tuple[Repair, ...] = ()
+    pending: tuple[ToolCall, ...] = ()
+    model: str = ""
+    _output: Any = attrs.field(repr=False, alias="output")
+
+    @_output.default
+    def _the_text(self) -> str:
+        return self.text
+
+    @property
+    def output(self) -> Output:
+        """The value of `output_type`, or `text` if there is no such type."""
+        if self._output is NO_OUTPUT:
+            why = "calls are waiting for a decision" if self.pending else "should_continue ended it"
+            raise OutputError(f"The run stopped before its output: {why}.", text=self.text)
+        return cast(Output, self._output)

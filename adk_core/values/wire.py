@@ -1,0 +1,61 @@
+"""What a battery is, and what it exchanges with the transport."""
+
+from collections.abc import AsyncIterable, Mapping, Sequence
+from typing import Protocol
+
+import attrs
+
+from adk_core.jsonio import Json
+from adk_core.values.events import Delta
+from adk_core.values.options import Options
+
+
+@attrs.frozen(kw_only=True)
+class Battery:
+    """A provider. An entry point in the group `adk.batteries` gives it its name.
+
+    `hooks` are modules or objects with `@hookimpl` functions; a class among them is instantiated once
+    for each agent. `wire` tags the opaque data that the battery stores, and so must never change.
+    """
+
+    wire: str
+    hooks: Sequence[object]
+    options: type[Options] = Options
+
+
+@attrs.frozen(kw_only=True)
+class HttpRequest:
+    """A POST. Its fields can all hold secrets, so its `repr` shows none. `url` is sent as it is, already escaped."""
+
+    url: str = attrs.field(repr=False)
+    headers: Mapping[str, str] = attrs.field(repr=False)
+    body: bytes = attrs.field(repr=False)
+
+
+@attrs.frozen(kw_only=True)
+class HttpResponse:
+    """A reply whose body may still be arriving. The core reads it, then calls its `aclose` if it has one."""
+
+    status: int = 200
+    headers: Mapping[str, str] = attrs.field(factory=dict, repr=False)
+    body: bytes | AsyncIterable[bytes] = attrs.field(repr=False)
+
+
+class StreamDecoder(Protocol):
+    """Cuts the bytes of one streamed reply into events. It does no I/O, and raises `StreamError` on damage."""
+
+    def feed(self, chunk: bytes) -> list[Json]:
+        """The events that `chunk` completes, however the bytes were split."""
+
+    def finish(self) -> list[Json]:
+        """The events that the end of the stream completes."""
+
+
+class SlotMachine(Protocol):
+    """Builds one response from its stream, with a slot for each block. It does no I/O."""
+
+    def feed(self, event: Json) -> Sequence[Delta]:
+        """The deltas in one event. An error event raises a `ProviderError`, which `classify_error` then sees."""
+
+    def finish(self) -> Json:
+        """The whole response, shaped like an unstreamed one. Raises `StreamError` if the stream was cut short."""

@@ -1,0 +1,27 @@
+"""Where requests go, and which failures are this wire's own."""
+
+import re
+
+from adk_core import HttpRequest, ProviderError, Request, hookimpl
+from adk_core.battery import ReasoningRefusedError, openai_http_request
+
+_REASONING_REFUSED = re.compile(
+    r"invalid_encrypted_content|encrypted content|provided without its required|items are not persisted"
+    r"|item with id 'rs_",
+    re.IGNORECASE,
+)
+
+
+@hookimpl
+async def build_http_request(request: Request, body: bytes) -> HttpRequest:
+    options = request.options
+    return openai_http_request(
+        request, body, path="/responses", organization=options.organization, project=options.project
+    )
+
+
+@hookimpl
+def classify_error(error: ProviderError) -> ProviderError | None:
+    if error.status in (None, 400, 404) and _REASONING_REFUSED.search(f"{error.code} {error.message}"):
+        return error.recast(ReasoningRefusedError)
+    return None

@@ -1,0 +1,114 @@
+"""From the conversation to the request body."""
+
+from collections.abc import Sequence
+
+from adk_core import Entry, Json, Message, RenderedRequest, Request, Tool, ToolCall, ToolResult, hookimpl
+from adk_core.battery import (
+    assemble,
+    copy_json,
+    declare_tools,
+    finish_request,
+    json_text,
+    message_content,
+    options_that_are_set,
+    output_schema,
+    result_content,
+    strict_schema,
+)
+from adk_plugins.openai_responses.options import WIRE_OPTIONS, OpenAIOptions
+from adk_plugins.openai_responses.reasoning import arrange
+from adk_plugins.openai_responses.wire import ENCRYPTED_CONTENT
+
+
+def _input_blocks(content: Sequence[Json | str]) -> list[Json]:
+    return [{"type": "input_text", "text": block} if isinstance(block, str) else block for block in content]
+
+
+def _input_message(role: str, content: Sequence[Json | str]) -> Json:
+    return {"type": "message", "role": role, "content": _input_blocks(content)}
+
+
+@hookimpl
+async def build_input(request: Request, entries: Sequence[Entry]) -> RenderedRequest:
+    options: OpenAIOptions = request.options
+    parts = await assemble(request, entries, arrange=arrange)
+    body: Json = {"model": request.model}
+    items = parts.items
+    if parts.system and options.system_prompt_channel == "instructions":
+        body["instructions"] = parts.system
+    elif parts.system:
+        items.insert(0, _input_message(options.system_prompt_channel.removesuffix("-item"), [parts.system]))
+    if parts.trailing:
+        items.append(_input_message("system", [parts.trailing]))
+    body["input"] = list(await request.hooks.enforce_alternation(turns=items))
+    if parts.tools:
+        body["tools"] = parts.tools
+    if choice := parts.tool_choice:
+        body["tool_choice"] = {"type": "function", "name": choice.name} if choice.name else choice.mode
+    body |= {"store": False, "stream": options.stream, **options_that_are_set(request, WIRE_OPTIONS)}
+    if options.reasoning_replay == "encrypted":
+        body["include"] = list(dict.fromkeys([*body.get("include", ()), ENCRYPTED_CONTENT]))
+    if not options.stream:
+        body.pop("stream_options", None)
+    if schema := await output_schema(request):
+        closed = strict_schema(schema)
+        output = {"type": "json_schema", "name": "output", "schema": closed or schema, "strict": closed is not None}
+        body["text"] = body.get("text", {}) | {"format": output}
+    return finish_request(request, body)
+
+
+@hookimpl
+def accepts_output_schema(request: Request) -> bool:
+    return bool(request.options.native_output)
+
+
+@hookimpl
+async def render_message(request: Request, message: Message) -> Sequence[Json]:
+    content = await message_content(request, message)
+    if message.role == "user":
+        return [_input_message("user", content)] if content else []
+    kept = message.provider_data.get(request.wire) if message.provider_data else None
+    if not content and not kept:  # A blank message of the model's own stays, since reasoning may lead to it.
+        return []
+    text = content[0] if content else message.text
+    if message.kind == "refusal":
+        block: Json = {"type": "refusal", "refusal": text}
+    else:
+        block = {"type": "output_text", "text": text, "annotations": []}
+    item = {"type": "message", "role": "assistant", "status": "completed", "content": [block]}
+    if kept and "phase" in kept:
+        item["phase"] = kept["phase"]
+    return [item]
+
+
+@hookimpl
+async def render_tool_call(request: Request, call: ToolCall) -> Sequence[Json]:
+    item = {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": json_text(call.arguments)}
+    if namespace := call.provider_data.get(request.wire, {}).get("namespace"):
+        item["namespace"] = namespace
+    return [item]
+
+
+@hookimpl
+async def render_tool_result(request: Request, result: ToolResult, call: ToolCall) -> Sequence[Json]:
+    content = await result_content(request, result, call)
+    texts = [block for block in content if isinstance(block, str)]
+    output = "\n".join(texts) if len(texts) == len(content) else _input_blocks(content)
+    return [{"type": "function_call_output", "call_id": call.id, "output": output}]
+
+
+@hookimpl
+async def render_tools(request: Request, tools: Sequence[Tool]) -> Sequence[Json]:
+    options: OpenAIOptions = request.options
+    rendered = []
+    for name, description, schema in await declare_tools(request, tools):
+        closed = strict_schema(schema) if options.strict else None
+        if options.strict and closed != schema:
+            change = "has closed objects and no optional property" if closed else "cannot be strict, so it is not"
+            request.report("schema_rewritten", f"The schema of {name!r} {change}.")
+        # `strict` is always sent: without it the API fills optional arguments with empty text.
+        tool = {"type": "function", "name": name, "parameters": closed or schema, "strict": closed is not None}
+        if description:
+            tool["description"] = description
+        rendered.append(tool)
+    return rendered + copy_json(options.hosted_tools) if options.hosted_tools else rendered

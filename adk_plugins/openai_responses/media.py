@@ -1,0 +1,27 @@
+"""Images and documents as content blocks. The wire has none for audio or video."""
+
+import mimetypes
+from collections.abc import Sequence
+
+from adk_core import Json, Media, Request, hookimpl
+from adk_core.battery import data_url, sanitize_filename
+
+_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_ARCHIVES = ("application/octet-stream", "application/zip", "application/gzip", "application/x-tar")
+
+
+@hookimpl
+def render_media(request: Request, media: Media) -> Sequence[Json | str] | None:
+    if media.provider not in (None, "openai") or (media.url or "").lower().startswith("s3:"):
+        return None
+    options = request.options
+    if media.mime_type in _IMAGE_TYPES:
+        source = {"file_id": media.file_id} if media.file_id else {"image_url": media.url or data_url(media)}
+        return [{"type": "input_image", "detail": options.image_detail, **source}]
+    if media.kind != "document" or media.mime_type in _ARCHIVES:
+        return None
+    block = {"type": "input_file"} | ({"detail": options.file_detail} if options.file_detail else {})
+    if media.data:
+        filename = sanitize_filename(media.filename or f"document{mimetypes.guess_extension(media.mime_type) or ''}")
+        return [block | {"filename": filename, "file_data": data_url(media)}]
+    return [block | ({"file_id": media.file_id} if media.file_id else {"file_url": media.url})]

@@ -1,0 +1,73 @@
+"""The battery's options. `docs/openai.md` describes them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Literal
+
+import attrs
+
+from adk_core import Options, OptionsError
+from adk_core.battery import Range
+from adk_plugins.openai_responses.wire import Reasoning, StreamOptions, Text
+
+# These go into the body under their own names, when they are set.
+WIRE_OPTIONS = (
+    "include",
+    "reasoning",
+    "max_output_tokens",
+    "parallel_tool_calls",
+    "temperature",
+    "top_p",
+    "top_logprobs",
+    "truncation",
+    "service_tier",
+    "prompt_cache_key",
+    "prompt_cache_retention",
+    "safety_identifier",
+    "metadata",
+    "text",
+    "background",
+    "stream_options",
+)
+
+
+@attrs.frozen(kw_only=True)
+class OpenAIOptions(Options):
+    computed_fields: ClassVar[frozenset[str]] = frozenset(
+        {"model", "input", "instructions", "tools", "store", "stream", "include", "background"}
+    )
+
+    organization: str | None = None
+    project: str | None = None
+    system_prompt_channel: Literal["instructions", "developer-item", "system-item"] = "instructions"
+    reasoning_replay: Literal["off", "encrypted", "summary-only"] = "off"
+    strict: bool = False
+    image_detail: Literal["auto", "low", "high", "original"] = "auto"
+    file_detail: Literal["low", "high"] | None = None
+    hosted_tools: Sequence[Mapping[str, Any]] = attrs.field(default=(), repr=False)  # An MCP tool holds a token.
+    native_output: bool = True
+
+    include: Sequence[str] | None = None
+    reasoning: Reasoning | None = None
+    max_output_tokens: Annotated[int, Range(16)] | None = None
+    parallel_tool_calls: bool | None = None
+    temperature: Annotated[float, Range(0, 2)] | None = None
+    top_p: Annotated[float, Range(0, 1)] | None = None
+    top_logprobs: Annotated[int, Range(0, 20)] | None = None
+    truncation: Literal["auto", "disabled"] | None = None
+    service_tier: Literal["auto", "default", "flex", "scale", "priority", "fast", "ultrafast"] | None = None
+    prompt_cache_key: str | None = None
+    prompt_cache_retention: Literal["in_memory", "24h"] | None = None
+    safety_identifier: str | None = None
+    metadata: Mapping[str, str] | None = None
+    text: Text | None = None
+    background: bool | None = None
+    stream_options: StreamOptions | None = None
+
+    def check(self) -> None:
+        if self.background:
+            raise OptionsError("Option background cannot be true: the battery does not poll for a queued response.")
+        pairs = (self.metadata or {}).items()
+        if len(pairs) > 16 or any(len(key) > 64 or len(value) > 512 for key, value in pairs):
+            raise OptionsError("Option metadata holds at most 16 keys of 64 characters, with values of 512.")
+        if len(self.safety_identifier or "") > 64:
+            raise OptionsError("Option safety_identifier has at most 64 characters.")

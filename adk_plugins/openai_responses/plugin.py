@@ -1,0 +1,7 @@
+"""What the entry point names."""
+
+from adk_core.battery import Battery
+from adk_plugins.openai_responses import http, input, media, output, reasoning, slots
+from adk_plugins.openai_responses.options import OpenAIOptions
+
+battery = Battery(wire="openai-responses", options=OpenAIOptions, hooks=[http, input, media, output, reasoning, slots])

@@ -1,0 +1,199 @@
+"""The slot machine: stream events in, deltas out, and at the end a whole response.
+
+A response can be told three times: in deltas, in `output_item.done`, and in the terminal event.
+Servers leave out any of these and disagree between them, so each item is taken from the best that
+came: `.done`, whose ciphertext is the one that replays; else the terminal event; else its deltas.
+"""
+
+from collections.abc import Callable, Sequence
+
+from adk_core import (
+    ArgumentsDelta,
+    Delta,
+    Json,
+    ReasoningDelta,
+    RefusalDelta,
+    Request,
+    SlotMachine,
+    StreamError,
+    TextDelta,
+    hookimpl,
+)
+from adk_core.battery import provider_error
+from adk_plugins.openai_responses.wire import TERMINAL_EVENTS, TEXT_PARTS, TextPart
+
+_DELTA_EVENTS = {f"response.{name}.delta": part for name, part in TEXT_PARTS.items()}
+_DONE_EVENTS = {f"response.{name}.done": part for name, part in TEXT_PARTS.items()}
+_DELTAS: dict[str, Callable[[str], Delta]] = {
+    "output_text": TextDelta,
+    "refusal": RefusalDelta,
+    "summary_text": ReasoningDelta,
+    "reasoning_text": ReasoningDelta,
+}
+_MODELLED = ("message", "reasoning", "function_call")
+
+
+class _Slot:
+    """One output item. A hosted tool's item is only held in its place: no event writes to it."""
+
+    __slots__ = ("index", "is_done", "item", "texts")
+
+    def __init__(self, item: Json, index: int | None) -> None:
+        self.item = item
+        self.index = index
+        self.is_done = False
+        self.texts: dict[tuple[TextPart, int], list[str]] = {}
+
+    def built(self) -> Json:
+        """The item, with what its deltas said wherever it says nothing itself."""
+        filled: Json = {}
+        for (part, _), pieces in self.texts.items():
+            if not part.container:
+                filled[part.field] = "".join(pieces)
+            else:
+                filled.setdefault(part.container, []).append({"type": part.part_type, part.field: "".join(pieces)})
+        if self.is_done:
+            return self.item | {name: value for name, value in filled.items() if not self.item.get(name)}
+        return self.item | filled
+
+
+class ResponsesSlotMachine:
+    def __init__(self) -> None:
+        self._slots: list[_Slot] = []
+        self._by_key: dict[int | str, _Slot] = {}  # by output index, item id and call id
+        self._response: Json | None = None
+
+    def feed(self, event: Json) -> Sequence[Delta]:
+        kind = event.get("type", "")
+        if part := _DELTA_EVENTS.get(kind):
+            return self._write(event, part, event["delta"])
+        if part := _DONE_EVENTS.get(kind):
+            return self._replace(event, part)
+        if kind == "response.output_item.added":
+            self._open(event["item"], event.get("output_index"))
+        elif kind == "response.output_item.done":
+            self._close(event["item"], event.get("output_index"))
+        elif kind == "response.failed":
+            raise provider_error({"error": event["response"].get("error") or "The response failed."})
+        elif kind in TERMINAL_EVENTS:
+            self._response = event["response"] | {"status": event["response"].get("status") or TERMINAL_EVENTS[kind]}
+        elif kind == "error" or (not kind and event.get("error")):
+            raise provider_error(event)
+        return ()
+
+    def _open(self, item: Json, index: int | None) -> _Slot:
+        slot = _Slot(item, index)
+        self._slots.append(slot)
+        for key in (index, item.get("id"), item.get("call_id")):
+            if key is not None and key != "":
+                self._by_key[key] = slot
+        return slot
+
+    def _find(self, item_type: str, *keys: int | str | None) -> _Slot | None:
+        """The slot that the keys name, or failing that the latest open one of the type."""
+        for key in keys:
+            if (slot := self._by_key.get(key)) and slot.item["type"] == item_type:  # type: ignore[arg-type]
+                return slot
+        if keys[0] is None:
+            return next((s for s in reversed(self._slots) if s.item["type"] == item_type and not s.is_done), None)
+        return None
+
+    def _close(self, item: Json, index: int | None) -> None:
+        slot = self._find(item["type"], index, item.get("id"), item.get("call_id"))
+        if slot is None or _is_another(slot.item, item):
+            slot = self._by_key.get(item.get("call_id", ""))
+            if slot is None or slot.item["type"] != item["type"] or slot.is_done:
+                slot = self._open(item, index)
+        slot.item, slot.is_done = item, True
+
+    def _slot(self, event: Json, part: TextPart) -> _Slot | None:
+        index, item_id = event.get("output_index"), event.get("item_id")
+        slot = self._by_key.get(item_id or index)  # type: ignore[arg-type]
+        if slot is not None and slot.item["type"] == part.item_type and slot.index == index:
+            return slot
+        slot = self._find(part.item_type, index, item_id)
+        if slot is None and part.container and index not in self._by_key:  # Its item was never announced.
+            slot = self._open({"type": part.item_type, "id": item_id}, index)
+        return slot
+
+    def _write(self, event: Json, part: TextPart, text: str) -> Sequence[Delta]:
+        slot = self._slot(event, part)
+        if slot is None or not text:
+            return ()
+        if type(text) is not str:
+            raise StreamError("The stream is garbled: a delta is not text.")
+        key = part, event.get(part.index_key, 0)
+        pieces = slot.texts.get(key)
+        if pieces is None:
+            is_next_thought = part.item_type == "reasoning" and bool(slot.texts)
+            pieces = slot.texts[key] = []
+            if is_next_thought:
+                pieces.append(text)
+                return (ReasoningDelta(f"\n\n{text}"),)
+        pieces.append(text)
+        if part.container:
+            return (_DELTAS[part.part_type](text),)
+        return (ArgumentsDelta(text, call_id=slot.item.get("call_id") or "", name=slot.item.get("name") or ""),)
+
+    def _replace(self, event: Json, part: TextPart) -> Sequence[Delta]:
+        """The final text replaces the deltas, or is the only delta if none came."""
+        slot, text, key = self._slot(event, part), event.get(part.field), (part, event.get(part.index_key, 0))
+        if slot is None or not text:
+            return ()
+        if not any(written is part for written, _ in slot.texts):
+            return self._write(event, part, text)
+        slot.texts[key] = [text]
+        return ()
+
+    def finish(self) -> Json:
+        if self._response is None:
+            raise StreamError("The stream ended before the response was complete.")
+        slots = self._slots
+        if all(slot.index is not None for slot in slots):
+            slots = sorted(slots, key=lambda slot: slot.index or 0)
+        return self._response | {"output": _reconciled(slots, self._response.get("output") or [])}
+
+
+def _is_another(opened: Json, closed: Json) -> bool:
+    """Ids may change between events, but a call id does not."""
+    return bool(opened.get("call_id") and closed.get("call_id") and opened["call_id"] != closed["call_id"])
+
+
+def _reconciled(slots: list[_Slot], final: list[Json]) -> list[Json]:
+    """The slots' items, completed from the terminal event's, with those that only it has in their places."""
+    unmatched: dict[str, dict[int, None]] = {}  # positions in `final`, by type
+    by_id = {}
+    for position, item in enumerate(final):
+        unmatched.setdefault(item["type"], {})[position] = None
+        by_id[item["type"], item.get("call_id") or item.get("id")] = position
+    matches: dict[_Slot, int] = {}
+    for slot in slots:
+        kind, identity = slot.item["type"], slot.item.get("call_id") or slot.item.get("id")
+        position = by_id.get((kind, identity), -1)
+        if position in unmatched.get(kind, ()) and len(by_id) == len(final):
+            matches[slot] = position
+            del unmatched[kind][position]
+    for slot in slots:
+        if slot not in matches and (positions := unmatched.get(slot.item["type"])):
+            matches[slot] = position = next(iter(positions))
+            del positions[position]
+
+    only_final = sorted((position for positions in unmatched.values() for position in positions), reverse=True)
+    items = []
+    for slot in slots:
+        item = slot.built()
+        if slot in matches:
+            while only_final and only_final[-1] < matches[slot]:
+                items.append(final[only_final.pop()])
+            last = final[matches[slot]]
+            if not slot.is_done or item["type"] not in _MODELLED:
+                item = item | {name: value for name, value in last.items() if value or name not in item}
+            elif last.get("encrypted_content") and not item.get("encrypted_content"):
+                item = item | {"encrypted_content": last["encrypted_content"]}
+        items.append(item)
+    return items + [final[position] for position in reversed(only_final)]
+
+
+@hookimpl
+async def create_slot_machine(request: Request) -> SlotMachine:
+    return ResponsesSlotMachine()

@@ -1,0 +1,40 @@
+"""Shapes of the wire that options pass through, and the names of its events."""
+
+from typing import Any, Literal, NamedTuple, TypedDict
+
+ENCRYPTED_CONTENT = "reasoning.encrypted_content"
+
+
+class Reasoning(TypedDict, total=False):
+    effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+    summary: Literal["auto", "concise", "detailed"]
+
+
+class Text(TypedDict, total=False):
+    format: dict[str, Any]
+    verbosity: Literal["low", "medium", "high"]
+
+
+class StreamOptions(TypedDict, total=False):
+    include_obfuscation: bool
+
+
+class TextPart(NamedTuple):
+    """Where a family of text events writes: `item[container][event[index_key]][field]`."""
+
+    item_type: str
+    container: str
+    index_key: str
+    part_type: str
+    field: str
+
+
+# Each has the events `response.<name>.delta` and `response.<name>.done`.
+TEXT_PARTS = {
+    "output_text": TextPart("message", "content", "content_index", "output_text", "text"),
+    "refusal": TextPart("message", "content", "content_index", "refusal", "refusal"),
+    "reasoning_summary_text": TextPart("reasoning", "summary", "summary_index", "summary_text", "text"),
+    "reasoning_text": TextPart("reasoning", "content", "content_index", "reasoning_text", "text"),
+    "function_call_arguments": TextPart("function_call", "", "", "", "arguments"),
+}
+TERMINAL_EVENTS = {"response.completed": "completed", "response.incomplete": "incomplete", "response.failed": "failed"}
