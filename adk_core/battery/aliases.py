@@ -29,15 +29,14 @@ async def sanitize_tool_call_id(request: Request, call_id: str) -> str:
 class CallIds:
     """The wire ids of one request. They are given out in order, so an id never changes as history grows."""
 
-    def __init__(self, request: Request) -> None:
-        self._sanitize = request.hooks.sanitize_tool_call_id
+    def __init__(self) -> None:
         self._taken: set[str] = set()
         self._repeats: dict[str, int] = {}
 
-    async def next(self, call_id: str) -> str:
+    async def next(self, request: Request, call_id: str) -> str:
         wanted = call_id
         for _ in range(_VARIANTS):
-            wire_id = await self._sanitize(call_id=wanted)
+            wire_id = await request.hooks.sanitize_tool_call_id(call_id=wanted)
             if wire_id not in self._taken:
                 self._taken.add(wire_id)
                 return wire_id

@@ -6,6 +6,7 @@ Media is on the user's side. Opaque data is this wire's own. Each repair depends
 up to it, so the items of a history stay a prefix of the items of its continuation.
 """
 
+import operator
 from collections.abc import Callable, Sequence
 
 import attrs
@@ -48,48 +49,85 @@ class RenderedReply:
 Arrange = Callable[[Request, RenderedReply], list[Json] | None]
 
 
-class History:
-    def __init__(self, request: Request, arrange: Arrange, fingerprint: str | None) -> None:
-        hooks = request.hooks
+class Progress:
+    """How far a timeline is rendered. The next step of a run can go on from here, if `can_go_on`."""
+
+    def __init__(self, fingerprint: str | None) -> None:
+        self.entries: Sequence[Entry] = ()
         self.items: list[Json] = []
-        self.fingerprint = fingerprint
+        self.ids = CallIds()
+        self.replayed: list[str] = []  # keys of the thoughts whose payloads are among the items
+        self.fingerprint = fingerprint  # of the items before `folded`
+        self.folded = 0
+        self.whole: tuple[int, str] | None = None  # the last fold: how many items it reached, and its result
+        self.can_go_on = False
+
+
+def continues(request: Request, progress: Progress, entries: Sequence[Entry]) -> bool:
+    """Whether `entries` only add tool exchanges to those of `progress`, which changes nothing before them."""
+    known = len(progress.entries)
+    if not progress.can_go_on or len(entries) <= known or not all(map(operator.is_, progress.entries, entries)):
+        return False
+    added = Turns(entries[known:], options_of(request).self_identity)
+    is_new_response = entries[known].response_key not in (None, entries[known - 1].response_key)
+    return is_new_response and not added.orphans and all(isinstance(each, Reply) and each.calls for each in added.turns)
+
+
+class History:
+    def __init__(self, request: Request, arrange: Arrange, progress: Progress) -> None:
+        hooks = request.hooks
         self._request = request
         self._arrange = arrange
-        self._ids = CallIds(request)
-        self._thoughts = Thoughts(request, ())
-        self._folded = 0
+        self._progress = progress
+        self._thoughts: Thoughts
         self._fold = hooks.fingerprint_prefix
         self._render_message = hooks.render_message
-        self._render_call = hooks.render_tool_call
-        self._render_result = hooks.render_tool_result
 
-    async def render(self, entries: Sequence[Entry]) -> None:
-        request, items, render_message = self._request, self.items, self._render_message
-        grouped = Turns(entries, options_of(request).self_identity)
+    async def render(self, entries: Sequence[Entry]) -> str | None:
+        """Add the items of the entries that are not rendered yet, and give the fingerprint of them all."""
+        request, progress, options = self._request, self._progress, options_of(self._request)
+        items, render_message = progress.items, self._render_message
+        grouped = Turns(entries[len(progress.entries) :], options.self_identity)
         for result in grouped.orphans:
             detail = f"The result for {result.call_id!r:.80} answers no call and was dropped."
             request.report("orphan_result", detail, entry=result)
         for result in grouped.late:
             request.report("result_moved", "The result was moved up to follow its call.", entry=result)
-        replies = [turn for turn in grouped.turns if isinstance(turn, Reply)]
-        if thoughts := [entry for reply in replies for entry in reply.entries if isinstance(entry, Thought)]:
-            self._thoughts = Thoughts(request, await request.hooks.filter_thoughts(thoughts=thoughts))
-        open_replies = _open_exchange(request, grouped.turns) if thoughts else set()
+        open_replies: set[Reply] = set()
+        if grouped.thoughts:
+            self._thoughts = Thoughts(request, await request.hooks.filter_thoughts(thoughts=grouped.thoughts))
+            open_replies = _open_exchange(request, grouped.turns)
 
         for turn in grouped.turns:
-            if isinstance(turn, Reply):
+            if type(turn) is Message:
+                if turn.attachments and turn.role == "assistant":
+                    items += await self._words(turn)
+                    await self._move_media(turn)
+                else:
+                    items += await render_message(turn) or self._dropped(turn)
+            elif isinstance(turn, Reply):
                 await self._reply(turn, turn in open_replies)
-            elif turn.attachments and turn.role == "assistant":
-                items += await self._words(turn)
-                await self._move_media(turn)
-            else:
-                items += await render_message(message=turn) or self._dropped(turn)
-        await self._end_run()
+        progress.entries = tuple(entries)
+        # A further exchange must not change which thoughts are surfaced, or which are in the open exchange.
+        last = grouped.turns[-1] if grouped.turns else None
+        is_settled = bool(last.calls) if isinstance(last, Reply) else last is not None and last.role == "user"
+        stays_as_it_is = is_settled and (isinstance(last, Reply) or not open_replies)
+        progress.can_go_on = stays_as_it_is and options.thought_surfacing != "latest-self"
+        return await self._fingerprint_so_far()
+
+    async def _fingerprint_so_far(self) -> str | None:
+        progress = self._progress
+        if progress.fingerprint is None:
+            return None
+        if progress.whole is None or progress.whole[0] != len(progress.items):
+            folded = await self._fold(previous=progress.fingerprint, items=progress.items[progress.folded :])
+            progress.whole = len(progress.items), folded
+        return progress.whole[1]
 
     async def _end_run(self) -> None:
-        if self.fingerprint is not None:
-            self.fingerprint = await self._fold(previous=self.fingerprint, items=self.items[self._folded :])
-            self._folded = len(self.items)
+        progress = self._progress
+        progress.fingerprint = await self._fingerprint_so_far()
+        progress.folded, progress.whole = len(progress.items), None
 
     def _dropped(self, message: Message) -> Sequence[Json]:
         self._request.report("message_dropped", "The message has nothing to send.", entry=message)
@@ -106,10 +144,10 @@ class History:
         request.report("media_moved", "An assistant's attachments follow in a user message.", entry=message)
         media = map(distrusted, message.attachments) if is_peer(request, message) else message.attachments
         carrier = Message("user", "(Attached to the message before this one.)", attachments=media)
-        self.items += await self._render_message(message=carrier)
+        self._progress.items += await self._render_message(message=carrier)
 
     async def _reply(self, reply: Reply, exchange_open: bool) -> None:
-        request, rendered = self._request, RenderedReply()
+        request, progress, rendered = self._request, self._progress, RenderedReply()
         for entry in reply.entries:
             if isinstance(entry, Thought) and entry.payload:
                 await self._end_run()
@@ -119,14 +157,14 @@ class History:
             items: Sequence[Json]
             if isinstance(entry, ToolCall):
                 call = await self._wire_call(entry)
-                items = await self._render_call(call=call)
+                items = await request.hooks.render_tool_call(call=call)
                 result = reply.results.get(entry.key) or self._missing_result(entry)
-                rendered.results += await self._render_result(result=result, call=call)
+                rendered.results += await request.hooks.render_tool_result(result=result, call=call)
             elif isinstance(entry, Thought):
-                if items := await self._thoughts.native(entry, self.fingerprint, exchange_open):
+                if items := await self._thoughts.native(entry, progress.fingerprint, exchange_open):
                     replayed.append(entry.key)
                 else:
-                    items = await self._thoughts.plain(entry, self.fingerprint)
+                    items = await self._thoughts.plain(entry, progress.fingerprint)
             elif isinstance(entry, Message):
                 items = await self._words(entry)
                 if entry.attachments:
@@ -143,21 +181,21 @@ class History:
         if arranged is None:
             arranged = await self._without_replay(rendered, replayed)
         else:
-            request._call.replayed += replayed
-        self.items += arranged
+            progress.replayed += replayed
+        progress.items += arranged
         for message in with_media:
             await self._move_media(message)
 
     async def _without_replay(self, rendered: RenderedReply, replayed: list[str]) -> list[Json]:
         for index, (entry, _) in enumerate(rendered.parts):
             if isinstance(entry, Thought) and entry.key in replayed:
-                rendered.parts[index] = entry, await self._thoughts.plain(entry, self.fingerprint)
+                rendered.parts[index] = entry, await self._thoughts.plain(entry, self._progress.fingerprint)
         rendered.replayed = False
         return self._arrange(self._request, rendered) or []
 
     async def _wire_call(self, call: ToolCall) -> ToolCall:
         request = self._request
-        wire_id, name = await self._ids.next(call.id), alias(call.name)
+        wire_id, name = await self._progress.ids.next(request, call.id), alias(call.name)
         arguments = {WRAPPER_KEY: call.arguments} if call.name in request._call.wrapped else call.arguments
         if call.raw_arguments is not None:
             request.report("arguments_replaced", f"The call is replayed with {{}}: {call.problem}.", entry=call)

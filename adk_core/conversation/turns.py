@@ -33,6 +33,7 @@ class Turns:
         self.turns: list[Message | Reply] = []
         self.orphans: list[ToolResult] = []
         self.late: list[ToolResult] = []
+        self.thoughts: list[Thought] = []
         self._open: dict[str, Reply] = {}  # by call key
         self._by_id: dict[str, list[tuple[Reply, deque[str]]]] = {}
         self._indexed = 0
@@ -63,6 +64,8 @@ class Turns:
             if isinstance(entry, ToolCall):
                 reply.calls.append(entry)
                 self._open[entry.key] = reply
+            elif isinstance(entry, Thought):
+                self.thoughts.append(entry)
             previous = entry
 
     def _pair(self, result: ToolResult) -> None:

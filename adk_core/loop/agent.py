@@ -86,6 +86,7 @@ class Agent(Generic[Output]):
         self._wiring = Wiring(CORE, plugins, installed_plugins, batteries or {})
         self._options = read_options(self._wiring.chains(self._battery).battery.options, options)
         self._pool = Pool(session)
+        self._heads: dict[str, Any] = {}
 
     def __repr__(self) -> str:
         return f"<Agent {self.model}>"
@@ -138,6 +139,7 @@ class Agent(Generic[Output]):
             output=self._output if output_type is None else output_spec(output_type),
             output_retries=self._output_retries,
             decisions=dict(decisions or {}),
+            heads={} if tools or options or plugins else self._heads,  # What a call brings is not kept after it.
         )
 
     @overload
@@ -205,7 +207,8 @@ class Agent(Generic[Output]):
     ) -> RenderedRequest:
         """The request that `generate` would send, with its repairs. It needs no network and no credentials."""
         run = self._begin(conversation, output_type=output_type, **call)
-        body, _ = await build(await for_model(await run.begin_step(1)))
+        run.heads = {}  # The caller may change the body, so it shares nothing.
+        body, _ = await build(await for_model(await run.begin_step(1), run.conversation, self.model, run.options))
         return RenderedRequest(body, repairs=tuple(run.repairs))
 
 

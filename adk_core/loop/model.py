@@ -31,8 +31,11 @@ _CARRIED_OVER = (
 )
 
 
-async def for_model(request: Request) -> Request:
-    """The request with its typed output either in the wire's own form or as a tool."""
+async def for_model(
+    request: Request, conversation: Conversation, model: str, options: Options | Mapping[str, Any]
+) -> Request:
+    """The request for the arguments of `call_model`, with its typed output in the wire's own form or as a tool."""
+    request = _retargeted(request, conversation, model, options)
     output = request._call.run.output
     if output is None or not await request.hooks.accepts_output_schema(schema=output.schema):
         return request
@@ -85,7 +88,7 @@ def _retargeted(
 async def call_model(
     request: Request, conversation: Conversation, model: str, options: Options | Mapping[str, Any]
 ) -> Generation:
-    request = await for_model(_retargeted(request, conversation, model, options))
+    request = await for_model(request, conversation, model, options)
     call = request._call
     try:
         generation, response = await exchange(request, *await build(request))

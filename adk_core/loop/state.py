@@ -59,11 +59,13 @@ class Run:
     output: OutputSpec | None
     output_retries: int
     decisions: Decisions
+    heads: dict[str, Any]  # what `assemble` keeps from run to run, by battery
     outlet: "Outlet | None" = None
     usage: Usage = attrs.Factory(Usage)
     repairs: dict[Repair, None] = attrs.Factory(dict)
     delivered: bool = False  # whether a delta of this step has reached the caller
     owes_output: bool = False
+    assembled: Any = None  # what `assemble` keeps from step to step
     _chains: dict[str, Chains] = attrs.field(factory=dict, init=False)
 
     def chains(self, battery: str) -> Chains:

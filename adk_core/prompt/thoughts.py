@@ -49,5 +49,6 @@ async def render_thought(request: Request, thought: Thought) -> str:
 @hookimpl
 async def fingerprint_prefix(request: Request, previous: str, items: Sequence[Json]) -> str:
     digest = hashlib.sha256(previous.encode())
-    digest.update(jsonio.canonical(items))
+    for start in range(0, len(items), 64):  # In pieces that fit the CPU's cache.
+        digest.update(jsonio.canonical(items[start : start + 64]))
     return digest.hexdigest()

@@ -60,7 +60,7 @@ class Tool:
         if jsonio.is_too_deep(self.parameters):
             raise OptionsError(f"The schema of tool {self.name!r} is refused: {jsonio.TOO_DEEP}.")
         try:
-            jsonio.canonical(self.parameters)
+            object.__setattr__(self, "parameters", jsonio.copy_json(self.parameters))
         except TypeError as error:
             raise OptionsError(f"The schema of tool {self.name!r} is not JSON: {error}.") from None
         if self.timeout is not None and not (isinstance(self.timeout, int | float) and self.timeout > 0):

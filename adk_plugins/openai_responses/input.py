@@ -31,7 +31,7 @@ def _input_message(role: str, content: Sequence[Json | str]) -> Json:
 @hookimpl
 async def build_input(request: Request, entries: Sequence[Entry]) -> RenderedRequest:
     options: OpenAIOptions = request.options
-    parts = await assemble(request, entries, arrange=arrange)
+    parts = await assemble(request, entries, arrange=arrange, reuse=True)
     body: Json = {"model": request.model}
     items = parts.items
     if parts.system and options.system_prompt_channel == "instructions":
@@ -66,7 +66,9 @@ def accepts_output_schema(request: Request) -> bool:
 async def render_message(request: Request, message: Message) -> Sequence[Json]:
     content = await message_content(request, message)
     if message.role == "user":
-        return [_input_message("user", content)] if content else []
+        if message.attachments:
+            return [_input_message("user", content)] if content else []
+        return [{"type": "message", "role": "user", "content": content[0]}] if content else []
     kept = message.provider_data.get(request.wire) if message.provider_data else None
     if not content and not kept:  # A blank message of the model's own stays, since reasoning may lead to it.
         return []

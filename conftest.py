@@ -1,0 +1,45 @@
+"""Fixtures for all the tests, which reach loopback only."""
+
+import os
+
+import pytest
+
+from adk_core import Agent
+from adk_core.testing import LoopbackServer
+from tests import fakes
+
+
+@pytest.fixture(autouse=True)
+def no_real_credentials(monkeypatch):
+    for name in [name for name in os.environ if name.startswith(("OPENAI_", "ANTHROPIC_", "AWS_", "ADK_DISABLE"))]:
+        monkeypatch.delenv(name)
+    for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"):
+        monkeypatch.setenv(name, os.devnull)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+
+
+@pytest.fixture
+async def server():
+    async with LoopbackServer() as running:
+        yield running
+
+
+@pytest.fixture(params=fakes.NAMES)
+def fake(request):
+    """Each provider's fake in turn."""
+    return fakes.load(request.param)
+
+
+@pytest.fixture
+async def connect(server):
+    """`connect(fake, **arguments)` gives an agent aimed at `server`: unstreamed and without retries, unless told."""
+    agents = []
+
+    def connect(fake, *, model=None, options=None, **arguments):
+        usual = {"base_url": server.url, "api_key": fakes.KEY, "stream": False, "retry": {"max_attempts": 1}}
+        agents.append(Agent(model or fake.MODEL, options=usual | fake.OPTIONS | (options or {}), **arguments))
+        return agents[-1]
+
+    yield connect
+    for agent in agents:
+        await agent.aclose()

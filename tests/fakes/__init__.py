@@ -1,0 +1,37 @@
+"""One module for each provider, which writes its replies and knows which requests it refuses.
+
+Each has:
+
+- `MODEL`, and the `OPTIONS` that an agent needs for it, with reasoning replay on.
+- `reply(*parts, stream=False, stop=None)`: a `ServerReply` that says the parts, which are texts,
+  `Signed` reasoning and `ToolCall`s. `stop="length"` ends it at the token limit. Its usage is
+  `USAGE`. A stream has several deltas for each text.
+- `failure(kind)`: the provider's reply for `"rate_limit"`, `"quota"`, `"overflow"`, `"overload"` or
+  `"reasoning_refused"`.
+- `problems(body, model=MODEL)`: the reasons for which the provider would refuse a request.
+- `exchanges(body)`: `(id, name, arguments, result text)` for each call in a request, in order.
+"""
+
+import importlib
+import pkgutil
+from typing import NamedTuple
+
+KEY = "key-that-must-stay-secret"
+PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(24))
+USAGE = {"input_tokens": 21, "output_tokens": 8}
+NAMES = sorted(module.name for module in pkgutil.iter_modules(__path__))
+
+
+class Signed(NamedTuple):
+    """Reasoning with an opaque `secret`: ciphertext or a signature."""
+
+    secret: str
+    text: str = ""
+
+
+def load(name):
+    return importlib.import_module(f"{__name__}.{name}")
+
+
+def pieces(text, size=4):
+    return [text[start : start + size] for start in range(0, len(text), size)]
