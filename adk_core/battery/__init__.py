@@ -1,8 +1,9 @@
 """The toolkit for writing a battery. The bundled ones use nothing but this and `adk_core`."""
 
 from adk_core.battery.aliases import alias
-from adk_core.battery.alternation import alternate, blocks_of
+from adk_core.battery.alternation import alternate, as_turns
 from adk_core.battery.assembly import Assembly, assemble, finish_request, options_that_are_set
+from adk_core.battery.claude import refuses_signature, signed_reasoning
 from adk_core.battery.content import (
     base64_data,
     data_url,
@@ -42,10 +43,10 @@ __all__ = [
     "alias",
     "alternate",
     "api_key",
+    "as_turns",
     "assemble",
     "base64_data",
     "base_url",
-    "blocks_of",
     "canonical_json",
     "check_event_size",
     "copy_json",
@@ -67,11 +68,13 @@ __all__ = [
     "parse_event",
     "payload_item",
     "provider_error",
+    "refuses_signature",
     "replayable_thought",
     "result_content",
     "rewrite_schema",
     "sanitize_filename",
     "sanitize_mime_type",
+    "signed_reasoning",
     "strict_schema",
     "token_count",
 ]

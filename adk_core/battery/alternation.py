@@ -1,8 +1,9 @@
 """For wires whose turns are `{"role": ..., "content": [blocks]}` and must alternate between user and assistant."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
+from adk_core.battery.history import RenderedReply
 from adk_core.hookspecs import hookimpl
 from adk_core.jsonio import Json
 from adk_core.values.request import Request
@@ -11,9 +12,16 @@ from adk_core.values.request import Request
 FILLER = "."
 
 
-def blocks_of(items: Iterable[Json]) -> list[Json]:
-    """Content blocks from a mix of blocks and whole turns, as a `RenderedReply` holds them."""
-    return [block for item in items for block in (item["content"] if "role" in item else (item,))]
+def as_turns(request: Request, reply: RenderedReply) -> list[Json]:
+    """An `arrange` for `assemble`: one assistant turn, then one user turn of results.
+
+    The hooks may have given whole turns, as `render_message` does, or bare blocks.
+    """
+    turns = []
+    for role, items in (("assistant", reply.items), ("user", reply.results)):
+        if blocks := [block for item in items for block in (item["content"] if "role" in item else (item,))]:
+            turns.append({"role": role, "content": blocks})
+    return turns
 
 
 def alternate(
