@@ -1,0 +1,76 @@
+"""What the tools that Anthropic runs leave in a history.
+
+The API refuses a server tool's result without its call, a call without its result unless the request
+resumes that very turn, and a citation of something that the request does not hold. A trim, a token
+limit or a user who speaks during a pause leaves each of these behind.
+"""
+
+from collections.abc import Sequence
+
+import attrs
+
+from adk_core import Entry, Json, Message, Opaque, Request, ToolCall, ToolResult
+from adk_core.battery import is_peer
+from adk_plugins.anthropic_messages.wire import is_server_call
+
+
+def _kept(request: Request, entry: Entry) -> Json:
+    return entry.provider_data.get(request.wire, {})
+
+
+def is_paused(request: Request, entries: Sequence[Entry]) -> bool:
+    """Whether the last entry ends a response that stopped with `pause_turn`."""
+    return bool(entries and _kept(request, entries[-1]).get("paused"))
+
+
+def open_turn(request: Request, entries: Sequence[Entry]) -> list[Entry]:
+    """The entries since the user last spoke, newest first, if the model is to go on with them."""
+    found: list[Entry] = []
+    for entry in reversed(entries):
+        if isinstance(entry, Message) and (entry.role == "user" or is_peer(request, entry)):
+            break
+        found.append(entry)
+    last = (each for each in found if each is found[0] or each.response_key == (found[0].response_key or ""))
+    goes_on = is_paused(request, entries) or any(isinstance(each, ToolCall | ToolResult) for each in last)
+    return found if goes_on else []
+
+
+def running_container(request: Request, entries: Sequence[Entry]) -> str | None:
+    """The container in which the open turn ran code. An older one may have expired."""
+    ids = (_kept(request, entry).get("container") for entry in open_turn(request, entries))
+    return next(filter(None, ids), None)
+
+
+def without_loose_ends(request: Request, entries: Sequence[Entry]) -> tuple[Sequence[Entry], bool]:
+    """`entries` less what the API would refuse, and whether a server tool is still running at their end."""
+    wire = request.wire
+    notable = [entry for entry in entries if type(entry) is Opaque or entry.provider_data]
+    unanswered: dict[str, Opaque] = {}
+    sources: set[str] = set()
+    replaced: dict[str, Entry | None] = {}
+    for entry in notable:
+        if isinstance(entry, Opaque) and entry.wire == wire:
+            block = entry.data
+            if is_server_call(block):
+                unanswered[str(block.get("id"))] = entry
+            elif "tool_use_id" in block and unanswered.pop(str(block["tool_use_id"]), None) is None:
+                request.report("opaque_dropped", "The server tool's result answers no call.", entry=entry)
+                replaced[entry.key] = None
+            elif isinstance(found := block.get("content"), list):
+                sources.update(each["url"] for each in found if isinstance(each, dict) and "url" in each)
+        elif isinstance(entry, Message) and (citations := _kept(request, entry).get("citations")):
+            # A document is cited by its position in the request, which a trim changes.
+            sound = [each for each in citations if each.get("url") in sources]
+            if len(sound) < len(citations):
+                request.report("opaque_dropped", "A citation of no search result here is left out.", entry=entry)
+                data = {wire: _kept(request, entry) | {"citations": sound}}
+                replaced[entry.key] = attrs.evolve(entry, provider_data=data)
+
+    still_open = {entry.key for entry in open_turn(request, entries)} if unanswered else set()
+    for call in unanswered.values():
+        if call.key not in still_open:
+            request.report("opaque_dropped", "The server tool's call never got its result.", entry=call)
+            replaced[call.key] = None
+    if replaced:
+        entries = [kept for entry in entries if (kept := replaced.get(entry.key, entry)) is not None]
+    return entries, any(call.key in still_open for call in unanswered.values())

@@ -1,0 +1,142 @@
+"""From the conversation to the request body."""
+
+from collections.abc import Sequence
+
+from adk_core import Entry, Json, Message, RenderedRequest, Request, Tool, ToolCall, ToolResult, hookimpl
+from adk_core.battery import (
+    ToolChoice,
+    assemble,
+    copy_json,
+    declare_tools,
+    finish_request,
+    is_peer,
+    json_text,
+    message_content,
+    options_that_are_set,
+    output_schema,
+    result_content,
+    rewrite_schema,
+    strict_schema,
+)
+from adk_plugins.anthropic_messages.hosted import is_paused, running_container, without_loose_ends
+from adk_plugins.anthropic_messages.media import within_image_limit
+from adk_plugins.anthropic_messages.options import WIRE_OPTIONS, AnthropicOptions, max_tokens
+from adk_plugins.anthropic_messages.reasoning import settle_thinking
+from adk_plugins.anthropic_messages.turns import add_trailing, arrange, mark_for_caching
+from adk_plugins.anthropic_messages.wire import text_block
+
+# What constrained decoding takes. The core still checks the answer against the whole type.
+_OUTPUT_KEYWORDS = frozenset(
+    {
+        "type",
+        "properties",
+        "required",
+        "additionalProperties",
+        "items",
+        "anyOf",
+        "enum",
+        "const",
+        "description",
+        "title",
+    }
+)
+_OUTPUT = Tool(name="output_type", handler=dict)  # Names the schema in repairs.
+
+
+def _blocks(content: Sequence[Json | str]) -> list[Json]:
+    return [{"type": "text", "text": block} if isinstance(block, str) else block for block in content]
+
+
+@hookimpl
+async def build_input(request: Request, entries: Sequence[Entry]) -> RenderedRequest:
+    options: AnthropicOptions = request.options
+    sendable, is_running = without_loose_ends(request, within_image_limit(request, entries))
+    parts = await assemble(request, sendable, arrange=arrange, reuse=True)
+    system, turns = [text_block(parts.system)] if parts.system.strip() else [], parts.items
+    if options.prompt_caching:
+        mark_for_caching(request, parts.tools, system, turns)
+    if parts.trailing:
+        add_trailing(turns, parts.trailing, resumes=is_running or is_paused(request, entries))
+
+    body: Json = {"model": request.model, "max_tokens": max_tokens(options)}
+    if system:
+        body["system"] = system if options.prompt_caching else parts.system
+    body["messages"] = list(await request.hooks.enforce_alternation(turns=turns))
+    if parts.tools:
+        body["tools"] = parts.tools
+        if parts.tool_choice or not options.parallel_tool_calls:
+            body["tool_choice"] = _tool_choice(parts.tool_choice or ToolChoice("auto"), options)
+    if options.hosted_tools and (container := running_container(request, entries)):
+        body["container"] = container
+    body |= {"stream": options.stream, **options_that_are_set(request, WIRE_OPTIONS)}
+    if config := await _output_config(request):
+        body["output_config"] = config
+    settle_thinking(request, body)
+    return finish_request(request, body)
+
+
+def _tool_choice(choice: ToolChoice, options: AnthropicOptions) -> Json:
+    rendered: Json = {"type": "any" if choice.mode == "required" else choice.mode}
+    if choice.name:
+        rendered["name"] = choice.name
+    if not options.parallel_tool_calls and choice.mode != "none":
+        rendered["disable_parallel_tool_use"] = True
+    return rendered
+
+
+async def _output_config(request: Request) -> Json:
+    config = options_that_are_set(request, ("effort",))
+    if schema := await output_schema(request):
+        schema = rewrite_schema(request, schema, _OUTPUT, inline=True, keywords=_OUTPUT_KEYWORDS)
+        config["format"] = {"type": "json_schema", "schema": strict_schema(schema, require_all=False) or schema}
+    return config
+
+
+@hookimpl
+def accepts_output_schema(request: Request, schema: Json) -> bool:
+    """The API takes neither open objects nor recursion, which is all that the core uses `$ref` for."""
+    if not request.options.native_output or '"$ref":' in json_text(schema):
+        return False
+    return strict_schema(schema, require_all=False) is not None
+
+
+@hookimpl
+async def render_message(request: Request, message: Message) -> Sequence[Json]:
+    blocks = _blocks(await message_content(request, message))
+    if not blocks:
+        return []
+    if message.role == "user" or is_peer(request, message):
+        return [{"role": "user", "content": blocks}]
+    if message.provider_data and (citations := message.provider_data.get(request.wire, {}).get("citations")):
+        blocks[0]["citations"] = copy_json(citations)
+    return [{"role": "assistant", "content": blocks}]
+
+
+@hookimpl
+async def render_tool_call(request: Request, call: ToolCall) -> Sequence[Json]:
+    block = {"type": "tool_use", "id": call.id, "name": call.name, "input": copy_json(call.arguments)}
+    if caller := call.provider_data.get(request.wire, {}).get("caller"):
+        block["caller"] = copy_json(caller)
+    return [block]
+
+
+@hookimpl
+async def render_tool_result(request: Request, result: ToolResult, call: ToolCall) -> Sequence[Json]:
+    blocks = _blocks(await result_content(request, result, call))
+    rendered = {"type": "tool_result", "tool_use_id": call.id, "content": blocks}
+    if not result.is_error:
+        return [rendered]
+    if media := [block for block in blocks if block.get("type") != "text"]:
+        request.report("media_moved", "An error result holds only text, so its media follows it.", entry=result)
+    texts = [block for block in blocks if block.get("type") == "text"] or [text_block("(see the attachment)")]
+    return [rendered | {"content": texts, "is_error": True}, *media]
+
+
+@hookimpl
+async def render_tools(request: Request, tools: Sequence[Tool]) -> Sequence[Json]:
+    rendered = [
+        {"name": name, **({"description": description} if description else {}), "input_schema": schema}
+        for name, description, schema in await declare_tools(request, tools)
+    ]
+    hosted: list[Json] = copy_json(request.options.hosted_tools)
+    return [*rendered, *hosted]

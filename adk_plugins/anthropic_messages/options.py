@@ -1,0 +1,61 @@
+"""The battery's options. `docs/anthropic.md` describes them."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Literal
+
+import attrs
+
+from adk_core import Options, OptionsError
+from adk_core.battery import Range
+from adk_plugins.anthropic_messages.wire import Metadata, Thinking
+
+# These go into the body under their own names, when they are set.
+WIRE_OPTIONS = ("thinking", "temperature", "top_p", "top_k", "stop_sequences", "metadata", "service_tier", "container")
+
+_USUAL_MAX_TOKENS = 16_384
+_ROOM_TO_ANSWER = 4096
+
+
+@attrs.frozen(kw_only=True)
+class AnthropicOptions(Options):
+    computed_fields: ClassVar[frozenset[str]] = frozenset({"model", "messages", "system", "tools", "stream"})
+
+    betas: Sequence[str] = ()
+    alternation_policy: Literal["merge", "filler", "reject"] = "merge"
+    prompt_caching: bool | Literal["5m", "1h"] = False
+    hosted_tools: Sequence[Mapping[str, Any]] = attrs.field(default=(), repr=False)
+    native_output: bool = True
+    parallel_tool_calls: bool = True
+    effort: Literal["low", "medium", "high", "xhigh", "max"] | None = None
+
+    max_tokens: Annotated[int, Range(0)] | None = None
+    thinking: Thinking | None = None
+    temperature: Annotated[float, Range(0, 1)] | None = None
+    top_p: Annotated[float, Range(0, 1)] | None = None
+    top_k: Annotated[int, Range(0)] | None = None
+    stop_sequences: Sequence[str] | None = None
+    metadata: Metadata | None = None
+    service_tier: Literal["auto", "standard_only"] | None = None
+    container: str | Mapping[str, Any] | None = None
+
+    def check(self) -> None:
+        if not all(re.fullmatch(r"[\w.-]+", beta, re.ASCII) for beta in self.betas):
+            raise OptionsError("Option betas is a list of names made of letters, digits, '-', '_' and '.'.")
+        if self.thinking is None:
+            return
+        budget = self.thinking.get("budget_tokens")
+        if (self.thinking["type"] == "enabled") != (budget is not None):
+            raise OptionsError(
+                "Option thinking needs budget_tokens if its type is 'enabled', and takes none otherwise."
+            )
+        if budget is not None and budget >= max_tokens(self):
+            raise OptionsError("Option max_tokens must be more than thinking's budget_tokens, which it includes.")
+
+
+def max_tokens(options: AnthropicOptions) -> int:
+    """The API has no default of its own."""
+    if options.max_tokens is not None:
+        return options.max_tokens
+    budget = options.thinking.get("budget_tokens", 0) if options.thinking else 0
+    return max(_USUAL_MAX_TOKENS, budget + _ROOM_TO_ANSWER)

@@ -1,0 +1,69 @@
+"""From a response to entries."""
+
+import attrs
+
+from adk_core import Entry, Generation, Json, Message, Opaque, Request, StopReason, ToolCall, Usage, hookimpl
+from adk_core.battery import provider_error, token_count
+from adk_plugins.anthropic_messages.reasoning import read_thought
+from adk_plugins.anthropic_messages.wire import THINKING_BLOCKS
+
+_STOP_REASONS: dict[str, StopReason] = {
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "server_timeout": "length",
+    "refusal": "refusal",
+    "pause_turn": "pause",
+}
+# After these, no call of the response may run.
+_CALL_PROBLEMS = {
+    "refusal": "the response ended in a refusal",
+    "schema_enforcement_failed": "the response did not fit its schema",
+}
+
+
+@hookimpl
+async def extract_generation(request: Request, response: Json) -> Generation:
+    if response.get("error"):
+        raise provider_error(response)
+    stop = response.get("stop_reason") or ""
+    entries = [
+        _read_block(request, block, stop)
+        for block in response["content"] or ()
+        if block["type"] != "text" or block["text"]
+    ]
+    if stop == "refusal" and (explanation := (response.get("stop_details") or {}).get("explanation")):
+        entries.append(Message("assistant", explanation, kind="refusal"))
+    # What the next request needs to resume the turn is kept on the last entry, so that it is stored.
+    facts = {"paused": stop == "pause_turn", "container": (response.get("container") or {}).get("id")}
+    if entries and (facts := {name: value for name, value in facts.items() if value}):
+        kept = entries[-1].provider_data.get(request.wire, {})
+        entries[-1] = attrs.evolve(entries[-1], provider_data={request.wire: kept | facts})
+    usage = response.get("usage")
+    cached = token_count(usage, "cache_read_input_tokens")
+    return Generation(
+        entries,
+        stop_reason=_STOP_REASONS.get(stop, "stop"),
+        usage=Usage(
+            input_tokens=token_count(usage, "input_tokens")
+            + token_count(usage, "cache_creation_input_tokens")
+            + cached,
+            output_tokens=token_count(usage, "output_tokens"),
+            cached_tokens=cached,
+            reasoning_tokens=token_count(usage, "output_tokens_details", "thinking_tokens"),
+        ),
+        response_id=response.get("id"),
+    )
+
+
+def _read_block(request: Request, block: Json, stop: str) -> Entry:
+    kind = block["type"]
+    if kind == "text":
+        citations = [dict(each) for each in block.get("citations") or ()]
+        data = {request.wire: {"citations": citations}} if citations else {}
+        return Message("assistant", block["text"], provider_data=data)
+    if kind == "tool_use":
+        caller = block.get("caller")
+        data = {request.wire: {"caller": caller}} if caller and caller["type"] != "direct" else {}
+        problem = _CALL_PROBLEMS.get(stop)
+        return ToolCall(block.get("id") or "", block["name"], block.get("input"), problem=problem, provider_data=data)
+    return read_thought(request, block) if kind in THINKING_BLOCKS else Opaque(request.wire, block)

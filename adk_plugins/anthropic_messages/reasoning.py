@@ -1,0 +1,55 @@
+"""Thinking blocks: how they are kept, when they go back, and when thinking cannot be on."""
+
+from collections.abc import Sequence
+
+from adk_core import Json, Request, Thought, hookimpl
+from adk_core.battery import replayable_thought, signed_reasoning
+from adk_plugins.anthropic_messages.hosted import is_paused
+from adk_plugins.anthropic_messages.wire import THINKING_BLOCKS, holds_results
+
+
+def _is_claude(request: Request) -> bool:
+    return "claude" in request.model
+
+
+def _is_signed(block: Json) -> bool:
+    return bool(block.get("signature") or block.get("data"))
+
+
+def read_thought(request: Request, block: Json) -> Thought:
+    """Claude leaves a block unsigned only if it was cut off. Other models on this wire never sign."""
+    text = block.get("thinking") or ""
+    return Thought(text) if _is_claude(request) and not _is_signed(block) else replayable_thought(request, text, block)
+
+
+@hookimpl
+async def render_reasoning(
+    request: Request, thought: Thought, prefix_matches: bool, exchange_open: bool
+) -> Sequence[Json]:
+    entries = request.conversation.entries
+    is_resumed = is_paused(request, entries) and thought.response_key == entries[-1].response_key
+    blocks = signed_reasoning(thought, prefix_matches=prefix_matches, exchange_open=exchange_open or is_resumed)
+    is_same_model = (thought.payload or {}).get("model") == request.model
+    return [block for block in blocks if is_same_model or _is_signed(block)]
+
+
+def settle_thinking(request: Request, body: Json) -> None:
+    """Claude cannot start to think in the middle of its turn, nor think and be forced to call a tool."""
+    mode = body.get("thinking", {}).get("type", "disabled")
+    if mode == "enabled" and _is_claude(request) and _began_without_thinking(body["messages"]):
+        request.report("thinking_disabled", "Thinking is off until the open turn ends, since it began without.")
+        del body["thinking"]
+    elif mode != "disabled" and (choice := body.get("tool_choice", {})).get("type") in ("any", "tool"):
+        request.report("tool_choice_dropped", "tool_choice is sent as 'auto': thinking rules out forcing a tool.")
+        choice.pop("name", None)
+        choice["type"] = "auto"
+
+
+def _began_without_thinking(turns: Sequence[Json]) -> bool:
+    opening = None
+    for turn in reversed(turns):
+        if turn["role"] == "assistant":
+            opening = turn
+        elif not holds_results(turn):
+            break
+    return opening is not None and not any(block.get("type") in THINKING_BLOCKS for block in opening["content"])

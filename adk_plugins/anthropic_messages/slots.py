@@ -1,0 +1,122 @@
+"""The slot machine: stream events in, deltas out, and at the end a whole response."""
+
+from collections.abc import Sequence
+
+from adk_core import (
+    ArgumentsDelta,
+    Delta,
+    Json,
+    ReasoningDelta,
+    RefusalDelta,
+    Request,
+    SlotMachine,
+    StreamError,
+    TextDelta,
+    hookimpl,
+)
+from adk_core.battery import parse_event, provider_error
+
+# The deltas that add to a block's text, and the field that each has it in.
+_PIECES = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
+
+
+class _Slot:
+    __slots__ = ("block", "kind", "pieces")
+
+    def __init__(self, block: Json) -> None:
+        self.block = dict(block)
+        self.kind: str = block["type"]
+        self.pieces: dict[str, list[str]] = {}
+
+    def built(self) -> Json:
+        texts = {field: "".join(pieces) for field, pieces in self.pieces.items()}
+        arguments = texts.pop("partial_json", "")
+        block = self.block | texts
+        if arguments.strip():
+            try:
+                block["input"] = parse_event(arguments.encode())
+            except (StreamError, UnicodeEncodeError):
+                if self.kind == "tool_use":  # `ToolCall` keeps the text and says what is wrong with it.
+                    block["input"] = arguments
+        return block
+
+
+class MessagesSlotMachine:
+    def __init__(self) -> None:
+        self._message: Json = {}
+        self._usage: Json = {}
+        self._slots: list[_Slot] = []
+        self._by_index: dict[int | None, _Slot] = {}
+        self._thinking: _Slot | None = None  # the last that gave a reasoning delta
+        self._is_complete = False
+
+    def feed(self, event: Json) -> Sequence[Delta]:
+        kind = event.get("type")
+        if kind == "content_block_delta":
+            slot, delta = self._by_index[event.get("index")], event["delta"]
+            if field := _PIECES.get(delta["type"]):
+                return self._write(slot, field, delta[field])
+            if delta["type"] == "citations_delta":
+                slot.block["citations"].append(delta["citation"])
+            else:  # A signature, a compaction's summary: each comes whole.
+                slot.block |= {name: value for name, value in delta.items() if name != "type"}
+        elif kind == "content_block_start":
+            return self._open(event.get("index"), event["content_block"])
+        elif kind == "message_start":
+            message = event["message"]
+            self._revise(message, message.get("usage"))
+            return [delta for each in enumerate(message.get("content") or ()) for delta in self._open(*each)]
+        elif kind == "message_delta":
+            self._revise(event["delta"], event.get("usage"))
+            self._message |= {name: value for name, value in event.items() if name not in ("type", "delta")}
+        elif kind == "message_stop":
+            self._is_complete = True
+            explanation = (self._message.get("stop_details") or {}).get("explanation")
+            if explanation and self._message.get("stop_reason") == "refusal":
+                return (RefusalDelta(explanation),)
+        elif kind == "error" or (not kind and event.get("error")):
+            raise provider_error(event)
+        return ()
+
+    def _revise(self, fields: Json, usage: Json | None) -> None:
+        """Counts are totals so far, and a null says nothing."""
+        for known, news in ((self._message, fields), (self._usage, usage or {})):
+            known |= {name: value for name, value in news.items() if value is not None}
+
+    def _open(self, index: int | None, block: Json) -> Sequence[Delta]:
+        slot = self._by_index[index] = _Slot(block)
+        self._slots.append(slot)
+        if slot.kind == "text":
+            slot.block["citations"] = list(block.get("citations") or ())
+        if slot.kind in ("text", "thinking"):
+            slot.pieces[slot.kind] = []
+            return self._write(slot, slot.kind, block.get(slot.kind))
+        return ()
+
+    def _write(self, slot: _Slot, field: str, text: str | None) -> Sequence[Delta]:
+        if not text:
+            return ()
+        if type(text) is not str:
+            raise StreamError("The stream is garbled: a delta is not text.")
+        pieces = slot.pieces.get(field)
+        if pieces is None:
+            pieces = slot.pieces[field] = []
+        pieces.append(text)
+        if slot.kind == "text":
+            return (TextDelta(text),)
+        if slot.kind == "thinking":
+            previous, self._thinking = self._thinking, slot
+            return (ReasoningDelta(text if previous is None or previous is slot else f"\n\n{text}"),)
+        if slot.kind == "tool_use":
+            return (ArgumentsDelta(text, call_id=slot.block.get("id") or "", name=slot.block["name"]),)
+        return ()  # A server tool's arguments are not the caller's business.
+
+    def finish(self) -> Json:
+        if not self._is_complete:
+            raise StreamError("The stream ended before the response was complete.")
+        return self._message | {"content": [slot.built() for slot in self._slots], "usage": self._usage}
+
+
+@hookimpl
+async def create_slot_machine(request: Request) -> SlotMachine:
+    return MessagesSlotMachine()

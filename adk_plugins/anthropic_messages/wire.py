@@ -1,0 +1,31 @@
+"""Shapes and names of the wire."""
+
+from typing import Annotated, Literal, NotRequired, TypedDict
+
+from adk_core import Json
+from adk_core.battery import Range
+
+THINKING_BLOCKS = ("thinking", "redacted_thinking")
+
+
+class Thinking(TypedDict):
+    type: Literal["enabled", "adaptive", "between_tools", "disabled"]
+    budget_tokens: NotRequired[Annotated[int, Range(1024)]]
+    display: NotRequired[Literal["summarized", "omitted"]]
+
+
+class Metadata(TypedDict, total=False):
+    user_id: str
+
+
+def text_block(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def is_server_call(block: Json) -> bool:
+    """Whether the block starts a tool that the provider runs, as `server_tool_use` and `mcp_tool_use` do."""
+    return str(block.get("type")).endswith("_tool_use")
+
+
+def holds_results(turn: Json) -> bool:
+    return any(block.get("type") == "tool_result" for block in turn["content"])

@@ -1,0 +1,31 @@
+import pytest
+
+from adk_core import Conversation
+from tests.fakes import anthropic_messages as fake
+
+
+@pytest.fixture
+def render(connect):
+    """`await render(entries, **options)` gives a body that the API would take, and its repair codes."""
+
+    async def render(entries, *, tools=(), system_prompt=None, **options):
+        chat = entries if isinstance(entries, Conversation) else Conversation(entries)
+        rendered = await connect(fake, tools=tools, system_prompt=system_prompt, options=options).render(chat)
+        assert fake.problems(rendered.body) == []
+        return rendered.body, {repair.code for repair in rendered.repairs}
+
+    return render
+
+
+@pytest.fixture(params=[False, True], ids=["whole", "streamed"])
+def stream(request):
+    return request.param
+
+
+@pytest.fixture
+def lookup():
+    def lookup(query: str = "") -> str:
+        """Look something up."""
+        return f"found {query}"
+
+    return lookup
