@@ -3,7 +3,7 @@
 from adk_core.battery.aliases import alias
 from adk_core.battery.alternation import alternate, as_turns
 from adk_core.battery.assembly import Assembly, assemble, finish_request, options_that_are_set
-from adk_core.battery.claude import refuses_signature, signed_reasoning
+from adk_core.battery.claude import can_constrain, constrained_output_schema, refuses_signature, signed_reasoning
 from adk_core.battery.content import (
     base64_data,
     data_url,
@@ -47,8 +47,10 @@ __all__ = [
     "assemble",
     "base64_data",
     "base_url",
+    "can_constrain",
     "canonical_json",
     "check_event_size",
+    "constrained_output_schema",
     "copy_json",
     "data_url",
     "declare_tools",

@@ -1,21 +1,30 @@
-"""Claude's rules for signed reasoning, which are the same on every wire that serves it."""
+"""Claude's rules for signed reasoning and typed output, which are the same on every wire that serves it."""
 
 import re
 
 from adk_core.battery.reasoning import payload_item
+from adk_core.battery.schemas import rewrite_schema, strict_schema
+from adk_core.battery.tools import output_schema
 from adk_core.conversation import Thought
 from adk_core.errors import ProviderError
-from adk_core.jsonio import Json
+from adk_core.jsonio import Json, json_text
+from adk_core.values.request import Request
+from adk_core.values.tool import Tool
 
 _REFUSAL = re.compile(
     r"signature.{0,80}(thinking|reasoning)|(thinking|reasoning).{0,80}(signature|cannot be modified)"
     r"|invalid.{0,20}data.{0,20}redacted_thinking",
     re.IGNORECASE | re.DOTALL,
 )
+# What constrained decoding takes. The core still checks the answer against the whole type.
+_OUTPUT_KEYWORDS = frozenset(
+    {"type", "title", "description", "enum", "const", "anyOf", "items"}
+    | {"properties", "required", "additionalProperties"}
+)
 
 
 def signed_reasoning(thought: Thought, *, prefix_matches: bool, exchange_open: bool) -> list[Json]:
-    """For `render_reasoning`. Claude needs the open exchange's blocks, and takes older ones while their prefix holds."""
+    """For `render_reasoning`. Claude needs the open exchange's blocks, and takes older ones if their prefix holds."""
     block = payload_item(thought) if prefix_matches or exchange_open else None
     return [] if block is None else [block]
 
@@ -23,3 +32,18 @@ def signed_reasoning(thought: Thought, *, prefix_matches: bool, exchange_open: b
 def refuses_signature(error: ProviderError) -> bool:
     """For `classify_error`: whether the failure is Claude refusing a signed or redacted block."""
     return error.status in (None, 400) and _REFUSAL.search(error.message) is not None
+
+
+def can_constrain(schema: Json) -> bool:
+    """For `accepts_output_schema`. Open objects are out, and so is recursion, the core's one use of `$ref`."""
+    return '"$ref":' not in json_text(schema) and strict_schema(schema, require_all=False) is not None
+
+
+async def constrained_output_schema(request: Request) -> Json | None:
+    """`output_schema(request)` with closed objects, and with words for the keywords that cannot be enforced."""
+    schema = await output_schema(request)
+    if schema is None:
+        return None
+    named = Tool(name="output_type", handler=dict)
+    schema = rewrite_schema(request, schema, named, inline=True, keywords=_OUTPUT_KEYWORDS)
+    return strict_schema(schema, require_all=False) or schema

@@ -1,0 +1,130 @@
+"""The region, endpoint and credentials that AWS's configuration gives, and the signature made from them.
+
+aiobotocore is async only where it uses the network: importing it, reading its files and building a
+client for STS or SSO all block. So each look-up runs in a worker thread, on a loop of its own, and
+every request that needs one meanwhile waits for that same one.
+"""
+
+import asyncio
+import os
+import time
+from typing import Any
+
+import attrs
+
+from adk_core import AdkError, HttpRequest, NetworkError, OptionsError
+from adk_plugins.bedrock_converse.options import check_region
+
+# botocore wants a refresh during the last 15 minutes. If one brings nothing that lasts longer, the
+# next waits for `_PAUSE` seconds, unless the credentials have less than `_MARGIN` seconds left.
+_PAUSE = 30
+_MARGIN = 60
+
+
+class Account:
+    """One profile in one region. `endpoint` is known after `prepare`, if it was asked for."""
+
+    def __init__(self, profile: str | None, region: str | None, *, signs: bool, finds_endpoint: bool) -> None:
+        self.endpoint = ""
+        self._profile = profile
+        self._region = region
+        self._signs = signs
+        self._finds_endpoint = finds_endpoint
+        self._session: Any = None
+        self._credentials: Any = None
+        self._signer: Any = None
+        self._is_ready = False
+        self._paused_until = 0.0
+        self._look_up: asyncio.Future[AdkError | None] | None = None
+
+    async def prepare(self, timeout: float) -> None:
+        """Make the endpoint known and the credentials fresh."""
+        loop = asyncio.get_running_loop()
+        if self._look_up is None or self._look_up.done() or self._look_up.get_loop() is not loop:
+            if self._is_ready and not self._wants_refresh():
+                return
+            self._look_up = loop.run_in_executor(None, self._in_thread)
+        look_up = self._look_up
+        # Unlike awaiting it, this leaves the look-up to the others if this request is cancelled.
+        await asyncio.wait([look_up], timeout=timeout)
+        if not look_up.done():
+            raise NetworkError(f"The AWS credentials did not come within request_timeout ({timeout:g} s).")
+        if failure := look_up.result():
+            raise type(failure)(*failure.args)  # Each request gets an error of its own.
+
+    def _wants_refresh(self) -> bool:
+        if not hasattr(self._credentials, "refresh_needed"):
+            return False
+        return bool(self._credentials.refresh_needed(_MARGIN if time.monotonic() < self._paused_until else None))
+
+    def _in_thread(self) -> AdkError | None:
+        from botocore import exceptions
+
+        self._is_ready, self._paused_until = False, 0.0
+        try:
+            asyncio.run(self._resolve())
+        except Exception as error:
+            self._session = None  # It remembers its files, which the user may be about to mend.
+            if isinstance(error, AdkError):
+                return error
+            is_network = isinstance(error, exceptions.ConnectionError | exceptions.HTTPClientError)
+            kind = NetworkError if is_network else OptionsError
+            return kind(f"Cannot get the AWS configuration or credentials: {type(error).__name__}: {error}")
+        if self._wants_refresh():
+            self._paused_until = time.monotonic() + _PAUSE
+        self._is_ready = True
+        return None
+
+    async def _resolve(self) -> None:
+        from botocore import UNSIGNED
+        from botocore.auth import SigV4Auth
+
+        if self._session is None:
+            self._session = self._open_session()
+        session = self._session
+        if self._finds_endpoint and not self.endpoint:
+            from aiobotocore.config import AioConfig
+
+            # A client knows the partitions, FIPS, and the endpoints in the environment and the profile.
+            async with session.create_client("bedrock-runtime", config=AioConfig(signature_version=UNSIGNED)) as client:
+                self.endpoint = client.meta.endpoint_url
+        if self._signs:
+            self._credentials = await session.get_credentials()
+            if self._credentials is None:
+                raise OptionsError(
+                    "There are no AWS credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, name a profile, "
+                    "or give a Bedrock API key in the option api_key or in AWS_BEARER_TOKEN_BEDROCK."
+                )
+            frozen = await self._credentials.get_frozen_credentials()
+            self._signer = SigV4Auth(frozen, "bedrock", session.get_config_variable("region"))
+
+    def _open_session(self) -> Any:
+        from aiobotocore.session import AioSession
+
+        session = AioSession(profile=self._profile)
+        # botocore itself reads only AWS_DEFAULT_REGION.
+        region = self._region or os.environ.get("AWS_REGION") or session.get_config_variable("region")
+        if not region:
+            raise OptionsError(
+                "There is no AWS region. Set the option region or AWS_REGION, or add one to the profile."
+            )
+        check_region(region, "The AWS region from the environment or the profile")
+        session.set_config_variable("region", region)
+        return session
+
+    def sign(self, unsigned: HttpRequest) -> HttpRequest:
+        """The steps of the signer's `add_auth`, which would write the session token to the debug log."""
+        from botocore import auth, awsrequest
+
+        signer, timestamp = self._signer, auth.get_current_datetime().strftime(auth.SIGV4_TIMESTAMP)
+        headers = {**unsigned.headers, "X-Amz-Date": timestamp}
+        if signer.credentials.token:
+            headers["X-Amz-Security-Token"] = signer.credentials.token
+        message = awsrequest.AWSRequest("POST", unsigned.url, headers, unsigned.body)
+        message.context["timestamp"] = timestamp
+        canonical = signer.canonical_request(message)
+        signature = signer.signature(signer.string_to_sign(message, canonical), message)
+        names = canonical.rsplit("\n", 2)[1]  # SigV4 ends it with the signed headers' names and the body's hash.
+        scope = signer.scope(message)
+        headers["Authorization"] = f"AWS4-HMAC-SHA256 Credential={scope}, SignedHeaders={names}, Signature={signature}"
+        return attrs.evolve(unsigned, headers=headers)

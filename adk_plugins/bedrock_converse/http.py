@@ -1,0 +1,71 @@
+"""Where requests go, how they are authorised, and which failures are this wire's own."""
+
+import re
+from urllib.parse import quote
+
+from adk_core import (
+    ContextOverflowError,
+    HttpRequest,
+    OverloadedError,
+    Proceed,
+    ProviderError,
+    QuotaError,
+    Request,
+    hookimpl,
+)
+from adk_core.battery import ReasoningRefusedError, api_key, http_request, refuses_signature
+from adk_plugins.bedrock_converse.credentials import Account
+from adk_plugins.bedrock_converse.options import BedrockOptions
+
+# By code in lower case, since frames and headers spell them differently.
+_FAILURES: dict[str, type[ProviderError]] = {
+    "servicequotaexceededexception": QuotaError,
+    "modelnotreadyexception": OverloadedError,
+    "modeltimeoutexception": OverloadedError,
+}
+_OVERFLOW = re.compile("input tokens exceed", re.IGNORECASE)
+
+
+class Connection:
+    """Holds one agent's credentials."""
+
+    def __init__(self) -> None:
+        self._accounts: dict[tuple[str | None, str | None, bool, bool], Account] = {}
+
+    @hookimpl
+    async def build_http_request(self, request: Request, body: bytes) -> HttpRequest:
+        options: BedrockOptions = request.options
+        # A profile that is named in the code outranks a key that is only in the environment.
+        key = (options.api_key or "") if options.profile else api_key(request, "AWS_BEARER_TOKEN_BEDROCK")
+        signs = not key and not any(name.lower() == "authorization" for name in options.headers)
+        base = options.base_url
+        if signs or base is None:
+            setting = options.profile, options.region, signs, base is None
+            if setting not in self._accounts:
+                self._accounts[setting] = Account(*setting[:2], signs=signs, finds_endpoint=base is None)
+            account = self._accounts[setting]
+            await account.prepare(options.request_timeout)
+            base = base or account.endpoint
+        operation = "converse-stream" if options.stream else "converse"
+        path = f"/model/{quote(request.model, safe='', errors='replace')}/{operation}"
+        unsigned = http_request(request, body, base=base, path=path, headers={"Authorization": key and f"Bearer {key}"})
+        return account.sign(unsigned) if signs else unsigned
+
+    @hookimpl
+    def on_close(self) -> None:
+        self._accounts.clear()
+
+
+@hookimpl
+async def classify_error(error: ProviderError, proceed: Proceed) -> ProviderError:
+    code = (error.code or "").lower()
+    if code in _FAILURES:
+        return error.recast(_FAILURES[code])
+    if refuses_signature(error):
+        return error.recast(ReasoningRefusedError)
+    common: ProviderError = await proceed()
+    if type(common) is not ProviderError:
+        return common
+    if _OVERFLOW.search(error.message):
+        return error.recast(ContextOverflowError)
+    return error.recast(OverloadedError) if code == "modelstreamerrorexception" else error

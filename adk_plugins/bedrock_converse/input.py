@@ -1,0 +1,142 @@
+"""From the conversation to the request body."""
+
+from collections.abc import Sequence
+
+from adk_core import Entry, Json, Message, RenderedRequest, Request, ToolCall, ToolResult, hookimpl
+from adk_core.battery import (
+    assemble,
+    can_constrain,
+    constrained_output_schema,
+    copy_json,
+    finish_request,
+    is_peer,
+    json_text,
+    message_content,
+    options_that_are_set,
+    result_content,
+)
+from adk_plugins.bedrock_converse.families import family_of
+from adk_plugins.bedrock_converse.media import fit_media
+from adk_plugins.bedrock_converse.options import BedrockOptions
+from adk_plugins.bedrock_converse.reasoning import settle_thinking, thinking_setting
+from adk_plugins.bedrock_converse.tools import placeholder_config, tool_config
+from adk_plugins.bedrock_converse.turns import add_cache_points, add_trailing, arrange
+from adk_plugins.bedrock_converse.wire import FILLER, Guardrail, text_block
+
+_INFERENCE_FIELDS = {
+    "max_tokens": "maxTokens",
+    "temperature": "temperature",
+    "top_p": "topP",
+    "stop_sequences": "stopSequences",
+}
+_TOKENS_AFTER_THINKING = 4096
+
+
+@hookimpl
+async def build_input(request: Request, entries: Sequence[Entry]) -> RenderedRequest:
+    options: BedrockOptions = request.options
+    parts = await assemble(request, entries, arrange=arrange, reuse=True)
+    system, turns = [text_block(parts.system)] if parts.system.strip() else [], parts.items
+    fit_media(request, turns)
+    if options.prompt_caching:
+        add_cache_points(request, parts.tools, system, turns)
+    if parts.trailing.strip():
+        add_trailing(request, turns, parts.trailing)
+    turns = list(await request.hooks.enforce_alternation(turns=turns))
+
+    fields = copy_json(options.additional_model_request_fields) if options.additional_model_request_fields else {}
+    settle_thinking(request, fields, turns)
+    thinking = thinking_setting(request, fields)
+    body = {
+        "system": system,
+        "messages": turns,
+        "toolConfig": tool_config(request, parts.tools, parts.tool_choice, is_thinking=bool(thinking))
+        if parts.tools
+        else placeholder_config(request, turns),
+        "inferenceConfig": _inference_config(request, thinking),
+        "additionalModelRequestFields": fields,
+        "guardrailConfig": options.guardrail and _guardrail_config(options.guardrail, options.stream),
+        "outputConfig": request.output_schema and await _output_config(request),
+    }
+    return finish_request(request, {name: value for name, value in body.items() if value})
+
+
+def _inference_config(request: Request, thinking: Json) -> Json:
+    given = options_that_are_set(request, _INFERENCE_FIELDS)
+    config = {_INFERENCE_FIELDS[name]: value for name, value in given.items()}
+    if usual := family_of(request).max_tokens:
+        budget = thinking.get("budget_tokens")
+        config.setdefault("maxTokens", max(usual, budget + _TOKENS_AFTER_THINKING) if type(budget) is int else usual)
+    return config
+
+
+def _guardrail_config(guardrail: Guardrail, stream: bool) -> Json:
+    config = {"guardrailIdentifier": guardrail["identifier"], "guardrailVersion": guardrail["version"]}
+    if "trace" in guardrail:
+        config["trace"] = guardrail["trace"]
+    if stream and "stream_processing_mode" in guardrail:
+        config["streamProcessingMode"] = guardrail["stream_processing_mode"]
+    return config
+
+
+async def _output_config(request: Request) -> Json:
+    definition = {"name": "output", "schema": json_text(await constrained_output_schema(request))}
+    return {"textFormat": {"type": "json_schema", "structure": {"jsonSchema": definition}}}
+
+
+@hookimpl
+def accepts_output_schema(request: Request, schema: Json) -> bool:
+    wanted = request.options.native_output
+    if wanted is None:
+        support = family_of(request).native_output
+        # One of the request's tools is the one that would take the answer.
+        wanted = support == "always" or (support == "without-tools" and len(request.tools) <= 1)
+    return wanted and can_constrain(schema)
+
+
+def _blocks(content: Sequence[Json | str]) -> list[Json]:
+    return [{"text": block} if isinstance(block, str) else block for block in content]
+
+
+@hookimpl
+async def render_message(request: Request, message: Message) -> Sequence[Json]:
+    content = await message_content(request, message)
+    if not content:
+        return []
+    role = "user" if message.identity is not None and is_peer(request, message) else message.role
+    if not message.attachments:
+        return [{"role": role, "content": [{"text": content[0]}]}]
+    blocks = _blocks(content)
+    if any("document" in block for block in blocks) and not any("text" in block for block in blocks):
+        request.report("filler_added", f"A document needs text in its turn, so {FILLER!r} is added.", entry=message)
+        blocks.insert(0, text_block(FILLER))
+    return [{"role": role, "content": blocks}]
+
+
+@hookimpl
+async def render_tool_call(request: Request, call: ToolCall) -> Sequence[Json]:
+    return [{"toolUse": {"toolUseId": call.id, "name": call.name, "input": copy_json(call.arguments)}}]
+
+
+@hookimpl
+async def render_tool_result(request: Request, result: ToolResult, call: ToolCall) -> Sequence[Json]:
+    """The result, then any media that it cannot hold; `arrange` puts that after all the results."""
+    family = family_of(request)
+    # A result that is marked as an error holds only text.
+    holds = {
+        "text",
+        "json",
+        "searchResult",
+        *(() if result.is_error and family.result_status else family.media_in_results),
+    }
+    inside: list[Json] = []
+    after: list[Json] = []
+    for block in _blocks(await result_content(request, result, call)):
+        (after if holds.isdisjoint(block) else inside).append(block)
+    rendered: Json = {"toolUseId": call.id, "content": inside or [text_block("(The attachments follow.)")]}
+    if family.result_status:
+        rendered["status"] = "error" if result.is_error else "success"
+    if after:
+        request.report("media_moved", "The result cannot hold its media, which follows the results.", entry=result)
+        after.insert(0, text_block(f"(Attached to the result of the call {call.id}.)"))
+    return [{"toolResult": rendered}, *after]

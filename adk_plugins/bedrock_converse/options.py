@@ -1,0 +1,55 @@
+"""The battery's options. `docs/bedrock.md` describes them."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Literal
+
+import attrs
+
+from adk_core import Options, OptionsError
+from adk_core.battery import Range, canonical_json
+from adk_plugins.bedrock_converse.families import FamilyName
+from adk_plugins.bedrock_converse.wire import Guardrail
+
+
+def check_region(region: str, what: str) -> None:
+    """A region becomes part of a host name and of a header."""
+    if not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", region):
+        raise OptionsError(f"{what} is {region!r:.80}, which is not the name of a region such as 'us-east-1'.")
+
+
+@attrs.frozen(kw_only=True)
+class BedrockOptions(Options):
+    computed_fields: ClassVar[frozenset[str]] = frozenset({"modelId", "messages", "system", "toolConfig"})
+
+    region: str | None = None
+    profile: str | None = None
+    model_family: FamilyName | None = None
+    alternation_policy: Literal["merge", "filler", "reject"] = "merge"
+    prompt_caching: bool | Literal["5m", "1h"] = False
+    guardrail: Guardrail | None = None
+    hosted_tools: Sequence[Mapping[str, Any]] = attrs.field(default=(), repr=False)
+    native_output: bool | None = None
+
+    max_tokens: Annotated[int, Range(1)] | None = None
+    temperature: Annotated[float, Range(0, 1)] | None = None
+    top_p: Annotated[float, Range(0, 1)] | None = None
+    stop_sequences: Sequence[str] | None = None
+    additional_model_request_fields: Mapping[str, Any] | None = attrs.field(default=None, repr=False)
+
+    def check(self) -> None:
+        if self.region is not None:
+            check_region(self.region, "Option region")
+        if self.profile == "":
+            raise OptionsError("Option profile must not be empty.")
+        if self.stop_sequences and (len(self.stop_sequences) > 2500 or not all(self.stop_sequences)):
+            raise OptionsError("Option stop_sequences holds at most 2,500 texts, none of them empty.")
+        if self.guardrail and not (
+            self.guardrail["identifier"] and re.fullmatch("[1-9][0-9]{0,7}|DRAFT", self.guardrail["version"])
+        ):
+            raise OptionsError("Option guardrail needs an identifier, and a version such as '1' or 'DRAFT'.")
+        for name in ("additional_model_request_fields", "hosted_tools"):
+            try:
+                canonical_json(getattr(self, name))
+            except (TypeError, RecursionError) as error:
+                raise OptionsError(f"Option {name} must hold JSON values: {error}.") from None

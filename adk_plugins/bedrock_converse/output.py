@@ -1,0 +1,74 @@
+"""From a response to entries."""
+
+import base64
+
+from adk_core import (
+    Entry,
+    Generation,
+    Json,
+    Media,
+    Message,
+    Opaque,
+    ProviderError,
+    Request,
+    StopReason,
+    ToolCall,
+    Usage,
+    hookimpl,
+)
+from adk_core.battery import provider_error, token_count
+from adk_plugins.bedrock_converse.families import family_of
+from adk_plugins.bedrock_converse.reasoning import read_thought
+
+_STOP_REASONS: dict[str, StopReason] = {
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "guardrail_intervened": "content_filter",
+    "content_filtered": "content_filter",
+    "refusal": "refusal",
+}
+
+
+@hookimpl
+async def extract_generation(request: Request, response: Json) -> Generation:
+    if "output" not in response:
+        raise provider_error(response)
+    stop = response.get("stopReason") or ""
+    if stop in ("malformed_model_output", "malformed_tool_use"):
+        raise ProviderError("Bedrock could not read what the model wrote.", code=stop, body=response)
+    blocks = response["output"]["message"]["content"] or []
+    usage = response.get("usage")
+    cached = token_count(usage, "cacheReadInputTokens")
+    return Generation(
+        [entry for block in blocks if (entry := _read_block(request, block))],
+        stop_reason=_STOP_REASONS.get(stop, "stop"),
+        usage=Usage(
+            input_tokens=token_count(usage, "inputTokens") + cached + token_count(usage, "cacheWriteInputTokens"),
+            output_tokens=token_count(usage, "outputTokens"),
+            cached_tokens=cached,
+        ),
+    )
+
+
+def _read_block(request: Request, block: Json) -> Entry | None:
+    if "text" in block:
+        return Message("assistant", block["text"]) if block["text"] else None
+    if (use := block.get("toolUse")) and use.get("type") != "server_tool_use":
+        return ToolCall(use.get("toolUseId") or "", use["name"], use.get("input"))
+    if "reasoningContent" in block:
+        return read_thought(request, block["reasoningContent"])
+    if cited := block.get("citationsContent"):
+        text = "".join(part.get("text", "") for part in cited.get("content") or ())
+        return Message("assistant", text, provider_data={request.wire: {"citations": cited.get("citations") or []}})
+    if image := block.get("image"):
+        if "error" in image:
+            raise provider_error(image)
+        source, mime_type = image["source"], f"image/{image['format']}"
+        if "bytes" in source:
+            media = Media.from_bytes(base64.b64decode(source["bytes"]), mime_type=mime_type)
+        else:
+            media = Media.from_url(source["s3Location"]["uri"], mime_type=mime_type)
+        return Message("assistant", "", attachments=[media])
+    if not block:
+        return None
+    return Opaque(request.wire, block, provider_data={request.wire: {"family": family_of(request).name}})

@@ -1,0 +1,140 @@
+"""The slot machine: ConverseStream's events in, deltas out, and at the end a response as Converse gives it.
+
+Text and reasoning have no start event, so a block's first delta opens its slot. A slot belongs to an
+index and a kind together, so that reasoning can never run into the text.
+"""
+
+import base64
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+from adk_core import ArgumentsDelta, Delta, Json, ReasoningDelta, Request, SlotMachine, StreamError, TextDelta, hookimpl
+from adk_core.battery import parse_event, provider_error
+
+
+def _joined_base64(pieces: list[str]) -> str:
+    """Each piece is encoded by itself, padding and all."""
+    return pieces[0] if len(pieces) == 1 else base64.b64encode(b"".join(map(base64.b64decode, pieces))).decode()
+
+
+def _checked(text: Any) -> str:
+    if type(text) is not str:
+        raise StreamError("The stream is garbled: a delta is not text.")
+    return text
+
+
+class _Slot:
+    """One content block: what its start event said, its deltas, and the signature or citations among them."""
+
+    __slots__ = ("extras", "kind", "pieces", "start")
+
+    def __init__(self, kind: str, start: Json) -> None:
+        self.kind = kind
+        self.start = start
+        self.pieces: list[Any] = []
+        self.extras: list[Any] = []
+
+    def block(self) -> Json:
+        pieces = self.pieces
+        match self.kind:
+            case "text" if self.extras:
+                return {"citationsContent": {"content": [{"text": "".join(pieces)}], "citations": self.extras}}
+            case "text":
+                return {"text": "".join(pieces)}
+            case "reasoningText":
+                signature = {"signature": "".join(self.extras)} if self.extras else {}
+                return {"reasoningContent": {"reasoningText": {"text": "".join(pieces), **signature}}}
+            case "redactedContent":
+                return {"reasoningContent": {"redactedContent": _joined_base64(pieces)}}
+            case "toolUse":
+                arguments: Json | str = "".join(pieces)
+                with contextlib.suppress(StreamError):  # Text that is no object stays, and the call will not run.
+                    arguments = parse_event("".join(pieces).encode("utf-8", "replace")) if arguments else {}
+                return {"toolUse": self.start | {"input": arguments}}
+            case "toolResult":
+                return {"toolResult": self.start | {"content": [part for parts in pieces for part in parts]}}
+            case "image":
+                image = self.start | {name: value for piece in pieces for name, value in piece.items()}
+                data = [piece["source"]["bytes"] for piece in pieces if "bytes" in piece.get("source", ())]
+                return {"image": image | {"source": {"bytes": _joined_base64(data)}} if data else image}
+        return {self.kind: self.start}
+
+
+class ConverseSlotMachine:
+    def __init__(self) -> None:
+        self._slots: list[_Slot] = []
+        self._open: dict[tuple[int | None, str], _Slot] = {}
+        self._last_thought: _Slot | None = None
+        self._stop: Json | None = None
+        self._metadata: Json = {}
+
+    def feed(self, event: Json) -> Sequence[Delta]:
+        if (body := event.get("contentBlockDelta")) is not None:
+            delta, index = body["delta"], body.get("contentBlockIndex")
+            if text := delta.get("text"):
+                (self._open.get((index, "text")) or self._start(index, "text", {})).pieces.append(_checked(text))
+                return (TextDelta(text),)
+            return self._write(index, delta)
+        if (body := event.get("contentBlockStart")) is not None:
+            for kind, start in body["start"].items():
+                if kind != "text":
+                    self._start(body.get("contentBlockIndex"), kind, start)
+        elif "messageStop" in event:
+            self._stop = event["messageStop"]
+        elif "metadata" in event:
+            self._metadata |= event["metadata"]
+        elif "error" in event:
+            raise provider_error(event)
+        return ()
+
+    def _start(self, index: int | None, kind: str, start: Json) -> _Slot:
+        slot = self._open[index, kind] = _Slot(kind, start)
+        self._slots.append(slot)
+        return slot
+
+    def _slot(self, index: int | None, kind: str) -> _Slot:
+        if slot := self._open.get((index, kind)):
+            return slot
+        if kind in ("toolUse", "toolResult", "image"):
+            raise StreamError(f"The stream is garbled: a {kind} block has a delta but no start.")
+        return self._start(index, kind, {})
+
+    def _write(self, index: int | None, delta: Json) -> Sequence[Delta]:
+        if "reasoningContent" in delta:
+            return self._think(index, delta["reasoningContent"])
+        if "toolUse" in delta:
+            slot, text = self._slot(index, "toolUse"), _checked(delta["toolUse"].get("input") or "")
+            slot.pieces.append(text)
+            if text and slot.start.get("type") != "server_tool_use":
+                return (ArgumentsDelta(text, call_id=slot.start.get("toolUseId") or "", name=slot.start["name"]),)
+        elif "citation" in delta:
+            self._slot(index, "text").extras.append(delta["citation"])
+        for kind in delta.keys() & {"toolResult", "image"}:
+            self._slot(index, kind).pieces.append(delta[kind])
+        return ()
+
+    def _think(self, index: int | None, delta: Json) -> Sequence[Delta]:
+        if data := delta.get("redactedContent"):
+            self._slot(index, "redactedContent").pieces.append(data)
+        if signature := delta.get("signature"):
+            self._slot(index, "reasoningText").extras.append(signature)
+        if not (text := delta.get("text")):
+            return ()
+        slot = self._slot(index, "reasoningText")
+        slot.pieces.append(_checked(text))
+        previous, self._last_thought = self._last_thought, slot
+        return (ReasoningDelta(text if previous in (None, slot) else f"\n\n{text}"),)
+
+    def finish(self) -> Json:
+        if self._stop is None:
+            raise StreamError("The stream ended before messageStop, so the response is not complete.")
+        message = {"role": "assistant", "content": [slot.block() for slot in self._slots]}
+        response = self._stop | self._metadata | {"output": {"message": message}}
+        response.pop("p", None)  # The service pads its events.
+        return response
+
+
+@hookimpl
+async def create_slot_machine(request: Request) -> SlotMachine:
+    return ConverseSlotMachine()

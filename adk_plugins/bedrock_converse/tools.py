@@ -1,0 +1,54 @@
+"""Tools, their schemas, and `toolConfig`."""
+
+from collections.abc import Sequence
+
+from adk_core import Json, Request, Tool, hookimpl
+from adk_core.battery import ToolChoice, copy_json, declare_tools, rewrite_schema
+from adk_plugins.bedrock_converse.families import family_of
+
+
+def _tool_spec(name: str, description: str, schema: Json) -> Json:
+    spec = {"name": name, "description": description, "inputSchema": {"json": schema}}
+    if not description.strip():
+        del spec["description"]
+    return {"toolSpec": spec}
+
+
+@hookimpl
+async def render_tools(request: Request, tools: Sequence[Tool]) -> Sequence[Json]:
+    hosted = request.options.hosted_tools
+    if request.options.tool_choice == "none" and (tools or hosted):
+        request.report("tool_choice_dropped", "Converse has no tool_choice 'none', so the tools are left out instead.")
+        return []
+    rendered = [_tool_spec(*declaration) for declaration in await declare_tools(request, tools)]
+    return rendered + copy_json(hosted) if hosted else rendered
+
+
+@hookimpl
+async def sanitize_schema(request: Request, schema: Json, tool: Tool) -> Json:
+    family = family_of(request)
+    return rewrite_schema(
+        request, schema, tool, inline=True, keywords=family.schema_keywords, root_keywords=family.root_keywords
+    )
+
+
+def tool_config(request: Request, tools: list[Json], choice: ToolChoice | None, *, is_thinking: bool) -> Json:
+    """`toolChoice` is sent only to force a call: "auto" is the default, and some models refuse the field."""
+    config: Json = {"tools": tools}
+    if choice is None or choice.mode not in ("required", "tool"):
+        return config
+    family = family_of(request)
+    if family.forced_tools and not is_thinking:
+        return config | {"toolChoice": {"tool": {"name": choice.name}} if choice.name else {"any": {}}}
+    who = "Claude with thinking on" if is_thinking else f"the family {family.name!r}"
+    request.report("tool_choice_dropped", f"tool_choice is left out: {who} cannot be forced to call a tool.")
+    return config
+
+
+def placeholder_config(request: Request, turns: Sequence[Json]) -> Json | None:
+    """Tool blocks in the history are refused unless some tool is declared."""
+    if not any("toolUse" in block for turn in turns for block in turn["content"]):
+        return None
+    request.report("placeholder_tool_added", "The history has tool calls and no tool is offered, so one is made up.")
+    description = "No tools are available now. Never call this one."
+    return {"tools": [_tool_spec("no_tools_available", description, {"type": "object", "properties": {}})]}
