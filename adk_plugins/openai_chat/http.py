@@ -1,0 +1,40 @@
+"""Where requests go, and which failures are this wire's own."""
+
+import re
+
+from adk_core import HttpRequest, Proceed, ProviderError, Request, hookimpl
+from adk_core.battery import ReasoningRefusedError, openai_http_request, refuses_signature
+
+_NAMES_REASONING = re.compile(
+    r"thought[_ ]signature|encrypted[_ ]content|reasoning_(content|details)|messages.{0,120}\breasoning\b",
+    re.IGNORECASE,
+)
+# Sending less reasoning cannot cure a complaint that there is too little.
+_WANTS_REASONING = re.compile(r"missing|must be (passed back|preserved)", re.IGNORECASE)
+_UPSTREAM_LENGTH = 2000
+
+
+@hookimpl
+async def build_http_request(request: Request, body: bytes) -> HttpRequest:
+    organization, project = request.options.organization, request.options.project
+    return openai_http_request(request, body, path="/chat/completions", organization=organization, project=project)
+
+
+@hookimpl
+async def classify_error(proceed: Proceed, error: ProviderError) -> ProviderError:
+    match error.body:
+        # OpenRouter's own message says only that the provider behind it failed.
+        case {"error": {"metadata": {"raw": str(upstream)}}}:
+            error.message = f"{error.message}: {upstream[:_UPSTREAM_LENGTH]}"
+            error.args = (error.message,)
+    classified: ProviderError = await proceed()
+    if type(classified) is ProviderError and _refuses_reasoning(error):
+        return error.recast(ReasoningRefusedError)
+    return classified
+
+
+def _refuses_reasoning(error: ProviderError) -> bool:
+    said = f"{error.code} {error.message}"
+    if error.status not in (None, 400, 422) or _WANTS_REASONING.search(said):
+        return False
+    return _NAMES_REASONING.search(said) is not None or refuses_signature(error)

@@ -1,0 +1,109 @@
+"""From the conversation to the request body."""
+
+import hashlib
+from collections.abc import Sequence
+
+from adk_core import Entry, Json, Message, RenderedRequest, Request, Tool, ToolCall, ToolResult, hookimpl
+from adk_core.battery import (
+    alias,
+    assemble,
+    declare_tools,
+    finish_request,
+    is_peer,
+    json_text,
+    message_content,
+    options_that_are_set,
+    output_schema,
+    result_content,
+    strict_schema,
+)
+from adk_plugins.openai_chat.options import WIRE_OPTIONS, OpenAIChatOptions
+from adk_plugins.openai_chat.turns import arrange, joined
+from adk_plugins.openai_chat.wire import as_content, takes_only_short_ids
+
+
+@hookimpl
+async def build_input(request: Request, entries: Sequence[Entry]) -> RenderedRequest:
+    options: OpenAIChatOptions = request.options
+    parts = await assemble(request, entries, arrange=arrange, fingerprint=False, reuse=True)
+    messages = parts.items
+    if parts.trailing:
+        # Many chat templates refuse a system message that is not the first, and some two user messages in a row.
+        trailing = {"role": "user", "content": parts.trailing}
+        messages.append(joined([messages.pop(), trailing]) if messages[-1]["role"] == "user" else trailing)
+    if parts.system:
+        messages.insert(0, {"role": options.system_role, "content": parts.system})
+    body: Json = {"model": request.model, "messages": list(await request.hooks.enforce_alternation(turns=messages))}
+    body |= options_that_are_set(request, WIRE_OPTIONS)
+    if parts.tools:
+        body["tools"] = parts.tools
+    else:
+        body.pop("parallel_tool_calls", None)  # OpenAI refuses it where there is no tool.
+    if choice := parts.tool_choice:
+        body["tool_choice"] = {"type": "function", "function": {"name": choice.name}} if choice.name else choice.mode
+    if schema := await output_schema(request):
+        closed = strict_schema(schema)
+        output = {"name": "output", "schema": closed or schema, "strict": closed is not None}
+        body["response_format"] = {"type": "json_schema", "json_schema": output}
+    body["stream"] = options.stream
+    if options.stream and options.stream_usage:
+        body["stream_options"] = {"include_usage": True}
+    return finish_request(request, body)
+
+
+@hookimpl
+def accepts_output_schema(request: Request) -> bool:
+    return bool(request.options.native_output)
+
+
+@hookimpl
+async def sanitize_tool_call_id(request: Request, call_id: str) -> str:
+    if not takes_only_short_ids(request.model):
+        return alias(call_id, max_length=40)
+    if len(call_id) == 9 and call_id.isascii() and call_id.isalnum():
+        return call_id
+    return hashlib.sha256(call_id.encode("utf-8", "surrogatepass")).hexdigest()[:9]
+
+
+@hookimpl
+async def render_message(request: Request, message: Message) -> Sequence[Json]:
+    content = await message_content(request, message)
+    # As the assistant's, a peer's words would read as the model's own, and in last place as a start to go on from.
+    role = "user" if message.identity is not None and is_peer(request, message) else message.role
+    return [{"role": role, "content": as_content(content)}] if content else []
+
+
+@hookimpl
+async def render_tool_call(request: Request, call: ToolCall) -> Sequence[Json]:
+    function = {"name": call.name, "arguments": json_text(call.arguments)}
+    return [{"id": call.id, "type": "function", "function": function}]
+
+
+@hookimpl
+async def render_tool_result(request: Request, result: ToolResult, call: ToolCall) -> Sequence[Json]:
+    content = await result_content(request, result, call)
+    texts = [part for part in content if isinstance(part, str)]
+    carriers: list[Json] = []
+    if len(texts) < len(content):
+        request.report("media_moved", "A tool message holds only text, so its media follows it.", entry=result)
+        texts.append("(The media of this result is in the next user message.)")
+        label = f"(Returned by the tool call {call.id}, not sent by the user.)"
+        media = [part for part in content if not isinstance(part, str)]
+        carriers.append({"role": "user", "content": as_content([label, *media])})
+    return [{"role": "tool", "tool_call_id": call.id, "content": "\n".join(texts)}, *carriers]
+
+
+@hookimpl
+async def render_tools(request: Request, tools: Sequence[Tool]) -> Sequence[Json]:
+    rendered = []
+    for name, description, schema in await declare_tools(request, tools):
+        # The description is sent even when empty, since some chat templates index it.
+        function: Json = {"name": name, "description": description, "parameters": schema}
+        if request.options.strict:
+            closed = strict_schema(schema)
+            function |= {"parameters": closed or schema, "strict": closed is not None}
+            if closed != schema:
+                change = "has closed objects and no optional property" if closed else "cannot be strict, so it is not"
+                request.report("schema_rewritten", f"The schema of {name!r} {change}.")
+        rendered.append({"type": "function", "function": function})
+    return rendered

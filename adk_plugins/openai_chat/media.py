@@ -1,0 +1,33 @@
+"""Images, audio and documents as content parts. The wire has none for video."""
+
+from collections.abc import Sequence
+
+from adk_core import Json, Media, Request, UnsupportedMediaError, hookimpl
+from adk_core.battery import base64_data, data_url, sanitize_filename
+
+_AUDIO_FORMATS = {"audio/wav": "wav", "audio/mpeg": "mp3"}
+
+
+@hookimpl
+def render_media(request: Request, media: Media) -> Sequence[Json | str] | None:
+    if media.file_id:
+        is_usable = media.kind == "document" and media.provider in (None, "openai", request.battery)
+        return [{"type": "file", "file": {"file_id": media.file_id}}] if is_usable else None
+    if media.mime_type in ("image/png", "image/jpeg", "image/gif", "image/webp"):
+        url, detail = media.url or data_url(media), request.options.image_detail
+        if url[:3].lower() == "s3:":
+            return None
+        return [{"type": "image_url", "image_url": {"url": url, "detail": detail} if detail else {"url": url}}]
+    if media.data is None:
+        return None
+    if audio_format := _AUDIO_FORMATS.get(media.mime_type):
+        return [{"type": "input_audio", "input_audio": {"data": base64_data(media), "format": audio_format}}]
+    if media.mime_type == "application/pdf":
+        filename = sanitize_filename(media.filename or "document.pdf")
+        return [{"type": "file", "file": {"filename": filename, "file_data": data_url(media)}}]
+    if media.mime_type.startswith("text/") or media.mime_type in ("application/json", "application/xml"):
+        try:
+            return [media.data.decode()]
+        except UnicodeDecodeError:
+            raise UnsupportedMediaError("a text document is sent as text, and this one is not UTF-8") from None
+    return None

@@ -1,0 +1,64 @@
+"""The battery's options. `docs/openai-chat.md` describes them."""
+
+from collections.abc import Sequence
+from typing import Annotated, ClassVar, Literal
+
+import attrs
+
+from adk_core import Options, OptionsError
+from adk_core.battery import Range
+
+# These go into the body under their own names, when they are set.
+WIRE_OPTIONS = (
+    "max_tokens",
+    "max_completion_tokens",
+    "temperature",
+    "top_p",
+    "frequency_penalty",
+    "presence_penalty",
+    "seed",
+    "stop",
+    "parallel_tool_calls",
+    "reasoning_effort",
+    "verbosity",
+    "service_tier",
+    "prompt_cache_key",
+    "safety_identifier",
+)
+
+
+@attrs.frozen(kw_only=True)
+class OpenAIChatOptions(Options):
+    computed_fields: ClassVar[frozenset[str]] = frozenset({"model", "messages", "tools", "stream", "n"})
+
+    organization: str | None = None
+    project: str | None = None
+    system_role: Literal["system", "developer"] = "system"
+    alternation_policy: Literal["auto", "merge", "filler", "reject"] = "auto"
+    strict: bool = False
+    image_detail: Literal["auto", "low", "high", "original"] | None = None
+    native_output: bool = True
+    stream_usage: bool = True
+
+    max_tokens: Annotated[int, Range(1)] | None = None
+    max_completion_tokens: Annotated[int, Range(1)] | None = None
+    temperature: Annotated[float, Range(0, 2)] | None = None
+    top_p: Annotated[float, Range(0, 1)] | None = None
+    frequency_penalty: Annotated[float, Range(-2, 2)] | None = None
+    presence_penalty: Annotated[float, Range(-2, 2)] | None = None
+    seed: int | None = None
+    stop: Sequence[str] | None = None
+    parallel_tool_calls: bool | None = None
+    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
+    verbosity: Literal["low", "medium", "high"] | None = None
+    service_tier: Literal["auto", "default", "flex", "scale", "priority", "fast"] | None = None
+    prompt_cache_key: str | None = None
+    safety_identifier: str | None = None
+
+    def check(self) -> None:
+        if self.max_tokens and self.max_completion_tokens:
+            raise OptionsError("Options max_tokens and max_completion_tokens are one limit: set only one.")
+        if self.stop is not None and not 1 <= len(self.stop) <= 4:
+            raise OptionsError("Option stop holds 1 to 4 sequences. For a server that takes more, use extra_body.")
+        if len(self.safety_identifier or "") > 128:
+            raise OptionsError("Option safety_identifier has at most 128 characters.")

@@ -1,0 +1,84 @@
+"""Joins rendered items into messages, and puts those in an order that the model's chat template takes.
+
+Items are reused from one step to the next, so nothing here changes one in place.
+"""
+
+from collections.abc import Sequence
+
+from adk_core import Json, Request, ToolCall, hookimpl
+from adk_core.battery import RenderedReply
+from adk_plugins.openai_chat.wire import as_content, as_parts, demands_alternation
+
+_FILLER = "."
+
+
+def joined(messages: Sequence[Json]) -> Json:
+    """One message with the fields of them all, and their contents in order."""
+    if len(messages) == 1:
+        return messages[0]
+    fields = {name: value for message in messages for name, value in message.items()}
+    return fields | {"content": as_content([part for each in messages for part in as_parts(each.get("content"))])}
+
+
+def arrange(request: Request, reply: RenderedReply) -> list[Json]:
+    """One assistant message, then a tool message for each call, then one user message with the results' media."""
+    arranged: list[Json] = []
+    said: list[Json] = []
+    calls: list[Json] = []
+    for entry, items in reply.parts:
+        if isinstance(entry, ToolCall):
+            calls += items
+            continue
+        if calls and items:
+            request.report("message_moved", "It is sent before the calls of its response.", entry=entry)
+        for item in items:
+            (said if item.get("role") == "assistant" else arranged).append(item)
+    if said or calls:
+        message: Json = {"role": "assistant"} | (joined(said) if said else {})
+        signatures = message.pop("tool_calls", ())
+        if calls:
+            signed = [call | fields for call, fields in zip(calls, signatures, strict=False)]
+            message["tool_calls"] = signed + calls[len(signed) :]
+        else:
+            message.setdefault("content", "")
+        arranged.append(message)
+    arranged += [item for item in reply.results if item["role"] != "user"]
+    if carriers := [item for item in reply.results if item["role"] == "user"]:
+        arranged.append(joined(carriers))
+    return arranged
+
+
+@hookimpl
+async def enforce_alternation(request: Request, turns: Sequence[Json]) -> Sequence[Json]:
+    policy = request.options.alternation_policy
+    if policy == "reject":
+        return turns
+    if policy != "auto" or demands_alternation(request.model):
+        turns = _alternating(request, turns, may_merge=policy != "filler")
+    # Some servers refuse an assistant message in last place, and others go on with it instead of answering.
+    return [*turns, _filler(request, "user", "at the end")] if turns[-1]["role"] == "assistant" else turns
+
+
+def _filler(request: Request, role: str, where: str) -> Json:
+    request.report("filler_added", f"A {role} message that says {_FILLER!r} was added {where}.")
+    return {"role": role, "content": _FILLER}
+
+
+def _alternating(request: Request, messages: Sequence[Json], *, may_merge: bool) -> list[Json]:
+    """The user speaks first and then after each of the assistant's answers, which tool messages only interrupt."""
+    groups: list[list[Json]] = []
+    previous = None
+    for message in messages:
+        role = message["role"]
+        if role in ("user", "assistant"):
+            # Only a message that is all content can be merged into the next: reasoning belongs to its own.
+            if role == previous and may_merge and groups[-1][-1].keys() == {"role", "content"}:
+                request.report("turns_merged", f"Message {len(groups) - 1} is made of several {role} messages.")
+                groups[-1].append(message)
+                continue
+            if previous in (("user", "tool") if role == "user" else ("assistant", "system", "developer", None)):
+                other = "assistant" if role == "user" else "user"
+                groups.append([_filler(request, other, f"as message {len(groups)}")])
+        groups.append([message])
+        previous = role
+    return list(map(joined, groups))
