@@ -14,9 +14,8 @@ from collections.abc import Mapping
 from adk_core.hookspecs import hookimpl
 from adk_core.values.request import Request
 
-_OPENS = "[<\uff1c\ufe64]"  # also the wide and small forms, which a model reads alike
-_GAP = "[\\s/\\\\\u00ad\u200b-\u200f\u2060\ufeff]*+"
-_TAG = re.compile(rf"{_OPENS}(?={_GAP}(?:(?:un)?trusted_content|earlier_thought))", re.IGNORECASE)
+_OPENS = "<\uff1c\ufe64"  # also the wide and small forms, which a model reads alike
+_TAG = re.compile(rf"[{_OPENS}](?=[^\w{_OPENS}]*+(?:(?:un)?trusted_content|earlier_thought))", re.IGNORECASE)
 _SPECIAL_TOKEN = re.compile(r"<(?=[|\uff5c][^\s<>]{1,64}[|\uff5c]>|(?:start|end)_of_turn>|/?<?SYS>>)|\[(?=/?INST\])")
 _ESCAPES = {"[": "&#91;"}
 

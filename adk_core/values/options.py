@@ -98,7 +98,7 @@ class Options:
     extra_body: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
 
     def __attrs_post_init__(self) -> None:
-        for name, (kind, default) in _fields(type(self)).items():  # type: ignore[arg-type]
+        for name, (kind, default) in _fields(type(self)).items():
             value = getattr(self, name)
             if value is not default:
                 if isinstance(value, Retry):
@@ -138,7 +138,7 @@ class Options:
         """A checked copy with `changes`. `headers` and `retry` are merged by key."""
         if not isinstance(changes, Mapping):
             raise OptionsError(f"Changes to options are a mapping of names to values, not {type(changes).__name__}.")
-        known = _fields(type(self))  # type: ignore[arg-type]
+        known = _fields(type(self))
         for name in changes:
             if name not in known:
                 advice = " The battery computes it." if name in self.computed_fields else strict.suggestion(name, known)
@@ -153,8 +153,22 @@ class Options:
         return attrs.evolve(self, **changes)
 
 
-@functools.lru_cache(maxsize=64)
+def fits(cls: type[Options], name: str, value: Any) -> bool:
+    """Whether `value` has the type and range of that option."""
+    try:
+        _converter.structure(value, _fields(cls)[name][0])
+    except (cattrs.BaseValidationError, ValueError, KeyError):
+        return False
+    return True
+
+
 def _fields(cls: type[Options]) -> dict[str, tuple[Any, Any]]:
+    """The type and default of each field."""
+    return _read_fields(cls)  # type: ignore[arg-type]
+
+
+@functools.lru_cache(maxsize=64)
+def _read_fields(cls: type[Options]) -> dict[str, tuple[Any, Any]]:
     fields = attrs.fields(cls)
     postponed = any(isinstance(field.type, str) for field in fields)
     hints = get_type_hints(cls, include_extras=True) if postponed else {}

@@ -1,0 +1,84 @@
+"""The command line, and how a command ends."""
+
+import argparse
+import asyncio
+import io
+import os
+import sys
+from collections.abc import Sequence
+from importlib import metadata
+
+from adk_core.cli import demo, inspecting, running
+from adk_core.errors import AdkError
+
+
+def _add_model(command: argparse.ArgumentParser) -> None:
+    command.add_argument("-m", "--model", required=True, help="battery:model-id, such as openai:gpt-5")
+    command.add_argument(
+        "-o",
+        "--option",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="an option of the battery, as text or JSON; a dot reaches inside one, as in retry.max_attempts=5",
+    )
+    command.add_argument("-s", "--system", metavar="TEXT", help="the system prompt")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="adk-core", description="Run a model, and see what plugins and batteries do to its requests."
+    )
+    parser.add_argument("--version", action="version", version=f"adk-core {metadata.version('adk-core')}")
+    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
+
+    def add(name: str, function: object, summary: str, example: str) -> argparse.ArgumentParser:
+        description = f"{summary[0].upper()}{summary[1:]}."
+        command = commands.add_parser(
+            name, help=summary, description=description, epilog=f"Example: adk-core {example}", allow_abbrev=False
+        )
+        command.set_defaults(command=function)
+        return command
+
+    add("demo", demo.demo, "run the real loop against a scripted model, with no key or download", "demo")
+
+    run = add("run", running.run, "stream a model's answer to a prompt", 'run -m openai:gpt-5 "Name a prime."')
+    _add_model(run)
+    run.add_argument("--store", metavar="FILE", help="an SQLite file that keeps the conversation")
+    run.add_argument("-c", "--conversation", metavar="ID", help="the stored conversation to begin or continue")
+    run.add_argument("prompt", nargs="?", help="what to ask; - reads standard input; none carries a stored one on")
+
+    render = add(
+        "render",
+        running.render,
+        "print the request body and repairs for a stored conversation, with no network or key",
+        "render -m anthropic:claude-sonnet-4-5 chat.json",
+    )
+    _add_model(render)
+    render.add_argument("file", help="what Conversation.to_json gave; - reads standard input")
+
+    plugins = add("plugins", inspecting.plugins, "list the installed batteries and plugins, broken ones too", "plugins")
+    hooks = add("hooks", inspecting.hooks, "show each hook's chain in the order that it runs", "hooks -m openai:gpt-5")
+    hooks.add_argument("-m", "--model", help="include the battery of this battery:model-id")
+
+    for command in (render, plugins, hooks):
+        command.add_argument("--json", action="store_true", help="print JSON for programs")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        asyncio.run(arguments.command(arguments))
+        sys.stdout.flush()
+    except AdkError as error:
+        print(f"adk-core: {type(error).__name__}: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # The reader has left, as `head` does. Python would complain again on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return 0

@@ -1,0 +1,107 @@
+"""`adk-core run` and `adk-core render`."""
+
+import argparse
+import contextlib
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from adk_core import limits
+from adk_core.conversation import Conversation
+from adk_core.dispatch.discovery import load_battery
+from adk_core.errors import ConversationError, OptionsError
+from adk_core.loop.agent import Agent
+from adk_core.loop.state import split_model
+from adk_core.values.events import RefusalDelta, RepairReported, TextDelta
+from adk_core.values.options import Options, fits
+
+
+def _options(cls: type[Options], pairs: Sequence[str]) -> dict[str, Any]:
+    """Each value is JSON if the option takes it as such, and otherwise the text as typed."""
+    options: dict[str, Any] = {}
+    for pair in pairs:
+        key, equals, text = pair.partition("=")
+        if not equals:
+            raise OptionsError("-o takes KEY=VALUE, such as -o temperature=0.")
+        name, *path = key.strip().split(".")
+        readings = [text]
+        with contextlib.suppress(ValueError, RecursionError):
+            readings.insert(0, json.loads(text))
+        values = [_with(options.get(name), path, reading) for reading in readings]
+        options[name] = next((value for value in values if fits(cls, name, value)), values[0])
+    return options
+
+
+def _with(current: Any, path: Sequence[str], value: Any) -> Any:
+    if not path:
+        return value
+    mapping = current if isinstance(current, dict) else {}
+    return mapping | {path[0]: _with(mapping.get(path[0]), path[1:], value)}
+
+
+def _agent(arguments: argparse.Namespace) -> Agent:
+    battery = load_battery(split_model(arguments.model)[0], {})
+    return Agent(arguments.model, system_prompt=arguments.system, options=_options(battery.options, arguments.option))
+
+
+def _note(text: str) -> None:
+    print(f"adk-core: {text}", file=sys.stderr)
+
+
+async def run(arguments: argparse.Namespace) -> None:
+    if (arguments.store is None) != (arguments.conversation is None):
+        raise OptionsError(
+            "--store and --conversation go together: one names the file, the other a conversation in it."
+        )
+    prompt = sys.stdin.buffer.read().decode("utf-8-sig", "replace") if arguments.prompt == "-" else arguments.prompt
+    async with contextlib.AsyncExitStack() as stack:
+        agent = await stack.enter_async_context(_agent(arguments))
+        conversation = Conversation()
+        if arguments.store is not None:
+            from adk_core.stores.sqlite import SQLiteStore
+
+            store = await stack.enter_async_context(SQLiteStore(arguments.store))
+            conversation = await Conversation.open(store, arguments.conversation)
+        if not (prompt or "").strip():
+            if not conversation.entries:
+                raise OptionsError("There is nothing to ask: give a prompt.")
+            prompt = None
+        stream = await stack.enter_async_context(agent.stream(prompt, conversation=conversation))
+        last = "\n"
+        try:
+            async for event in stream:
+                if isinstance(event, TextDelta | RefusalDelta):
+                    print(last := event.text, end="", flush=True)
+                elif isinstance(event, RepairReported):
+                    _note(f"repair {event.repair.code}: {event.repair.detail}")
+        finally:
+            if not last.endswith("\n"):
+                print()
+        for call in stream.result.pending:
+            _note(f"the call to {call.name} (key {call.key}) is waiting for approval")
+        if stream.result.stop_reason in ("length", "content_filter", "refusal"):
+            _note(f"the answer ended in {stream.result.stop_reason!r}")
+
+
+def _read(name: str) -> bytes:
+    try:
+        with contextlib.nullcontext(sys.stdin.buffer) if name == "-" else Path(name).open("rb") as file:
+            return file.read(limits.STORED_CONVERSATION_BYTES + 1)
+    except OSError as error:
+        raise ConversationError(f"Cannot read {name}: {error.strerror}.") from None
+
+
+async def render(arguments: argparse.Namespace) -> None:
+    async with _agent(arguments) as agent:
+        rendered = await agent.render(Conversation.from_json(_read(arguments.file)))
+    if arguments.json:
+        print(json.dumps({"body": rendered.body, "repairs": [attrs.asdict(each) for each in rendered.repairs]}))
+        return
+    print(json.dumps(rendered.body, indent=2, ensure_ascii=False))
+    print("\nRepairs:" if rendered.repairs else "\nNo repairs.")
+    for repair in rendered.repairs:
+        print(f"  {repair.code}: {repair.detail}")

@@ -1,0 +1,61 @@
+import pytest
+
+from adk_core import Agent, Conversation, OptionsError, Tool, hookimpl
+from adk_core.battery import rewrite_schema, strict_schema
+
+
+async def rewritten(schema, **dialect):
+    @hookimpl
+    def sanitize_schema(request, schema, tool):
+        return rewrite_schema(request, schema, tool, **dialect)
+
+    agent = Agent("openai:m", tools=[Tool(name="t", parameters=schema, handler=print)], plugins=[sanitize_schema])
+    rendered = await agent.render(Conversation())
+    return rendered.body["tools"][0]["parameters"], "schema_rewritten" in {repair.code for repair in rendered.repairs}
+
+
+def record(**properties):
+    return {"type": "object", "properties": properties}
+
+
+async def test_a_good_schema_is_left_alone():
+    schema = record(a={"type": "string", "format": "date"})
+    assert await rewritten(schema) == (schema, False)
+
+
+async def test_the_root_becomes_an_object_that_declares_what_it_requires():
+    assert await rewritten({"required": ["a"]}) == (record(a={}) | {"required": ["a"]}, True)
+    assert (await rewritten({"$ref": "#/$defs/r", "$defs": {"r": record(a={})}}))[0]["properties"] == {"a": {}}
+
+
+async def test_keywords_are_reworded_and_properties_named_like_them_stay():
+    schema = record(format={"const": "csv"}, default={"type": "integer", "minimum": 1})
+    keywords = frozenset({"type", "properties", "enum", "description"})
+    expected = record(format={"enum": ["csv"]}, default={"type": "integer", "description": "(minimum: 1)"})
+    assert await rewritten(schema, keywords=keywords) == (expected, True)
+
+
+async def test_references_are_inlined_and_recursion_is_cut():
+    schema = record(tree={"$ref": "#/$defs/node"}) | {"$defs": {"node": record(child={"$ref": "#/$defs/node"})}}
+    child = {"type": "object", "description": "Shaped like #/$defs/node."}
+    assert await rewritten(schema, inline=True) == (record(tree=record(child=child)), True)
+
+
+@pytest.mark.parametrize(("width", "depth"), [(2, 25), (1, 5000)])
+async def test_references_that_expand_past_a_limit_are_refused(width, depth):
+    levels = {str(n): record(**{str(k): {"$ref": f"#/$defs/{n + 1}"} for k in range(width)}) for n in range(depth)}
+    with pytest.raises(OptionsError, match="limit of"):
+        await rewritten(record(a={"$ref": "#/$defs/0"}) | {"$defs": levels}, inline=True)
+
+
+def test_a_schema_nested_past_the_limit_or_in_a_cycle_is_refused():
+    cycle = record()
+    cycle["properties"] |= {"a": cycle, "b": cycle}
+    with pytest.raises(OptionsError, match="limit of 128 levels"):
+        Tool(name="t", parameters=cycle, handler=print)
+
+
+def test_a_strict_schema_is_closed_or_impossible():
+    closed = record(a={"type": "string"}) | {"additionalProperties": False, "required": ["a"]}
+    assert strict_schema(record(a={"type": "string"})) == closed
+    assert strict_schema(record(a={"type": "object"})) is strict_schema(record(a={})) is None

@@ -1,0 +1,131 @@
+import asyncio
+import json
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from adk_core import Conversation, Message, ToolCall, ToolResult
+from tests import fakes
+from tests.fakes import openai_responses
+from tests.installing import install
+
+EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
+
+
+@pytest.fixture
+def adk(tmp_path):
+    """Runs the command in a process of its own, which sees what is installed in `tmp_path`."""
+
+    async def adk(*arguments, stdin=b"", **environment):
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-c", "from adk_core.cli import main; raise SystemExit(main())", *map(str, arguments)),
+            **dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE),
+            env=os.environ | {"PYTHONPATH": str(tmp_path)} | environment,
+        )
+        out, err = await process.communicate(stdin)
+        assert b"Traceback" not in err, err.decode()
+        return process.returncode, out.decode(), err.decode()
+
+    return adk
+
+
+async def test_the_demo_shows_a_call_a_repair_and_an_override(adk):
+    code, out, _ = await adk("demo")
+    assert code == 0
+    assert all(
+        text in out for text in ("scripted", "tool call find_order", "unanswered_call", "[address hidden]", "0 times")
+    )
+
+
+async def test_run_streams_an_answer_and_reads_options_by_their_types(adk, server):
+    server.add(openai_responses.reply("Paris, naturally.", stream=True))
+    options = f"base_url={server.url}", "api_key=12345", "temperature=0.5", "reasoning.effort=low", "metadata.n=1"
+    outcome = await adk("run", "-m", "openai:m", *(f"-o{each}" for each in options), "-", stdin="Où?".encode())
+    assert outcome == (0, "Paris, naturally.\n", "")
+    [sent] = server.requests
+    assert (sent.json["temperature"], sent.json["reasoning"], sent.json["metadata"]) == (
+        0.5,
+        {"effort": "low"},
+        {"n": "1"},
+    )
+    assert (sent.headers["authorization"], sent.json["input"][0]["content"]) == ("Bearer 12345", "Où?")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (("run", "-m", "gpt-5", "Hi"), "battery:model-id"),
+        (("run", "-m", "openai:m", "-o", "temprature=1", "Hi"), "Did you mean 'temperature'"),
+        (("run", "-m", "openai:m", "-o", "stream", "Hi"), "KEY=VALUE"),
+        (("run", "-m", "openai:m"), "give a prompt"),
+        (("render", "-m", "openai:m", "no-such-file.json"), "Cannot read no-such-file.json"),
+        (("render", "-m", "openai:m", __file__), "not valid JSON"),
+    ],
+)
+async def test_an_ordinary_mistake_is_one_line(adk, server, arguments, cause):
+    code, out, err = await adk(*arguments, OPENAI_BASE_URL=server.url)
+    assert (code, out, err.count("\n")) == (1, "", 1) and cause in err
+
+
+async def test_plugins_lists_each_with_its_state(adk, tmp_path):
+    install(
+        tmp_path,
+        "redact",
+        "[adk.plugins]\nredact = redact\nresting = redact",
+        (EXAMPLES / "adk-redact/adk_redact.py").read_text(),
+    )
+    install(tmp_path, "shaky", "[adk.plugins]\nshaky = shaky\n[adk.batteries]\nflat = shaky:battery", "1 / 0")
+    _, out, _ = await adk("plugins", "--json", ADK_DISABLE_PLUGINS="resting")
+    found = {row["name"]: (row["distribution"], row["state"]) for row in json.loads(out)}
+    assert [found[name] for name in ("openai", "flat", "redact", "resting", "shaky")] == [
+        ("adk-core", "available"),
+        ("shaky", "broken"),
+        ("redact", "active"),
+        ("redact", "disabled"),
+        ("shaky", "broken"),
+    ]
+    _, out, _ = await adk("plugins")
+    assert ["plugin", "redact", "redact", "2.5", "active"] in map(
+        str.split, out.splitlines()
+    ) and "ZeroDivisionError" in out
+
+
+@pytest.mark.parametrize("model", [*(fakes.load(name).MODEL for name in fakes.NAMES), "ollama:smol"])
+async def test_the_example_override_changes_what_render_prints_until_it_is_disabled(adk, tmp_path, model):
+    install(
+        tmp_path,
+        "adk_ollama",
+        "[adk.batteries]\nollama = adk_ollama:battery",
+        (EXAMPLES / "adk-ollama/adk_ollama.py").read_text(),
+    )
+    install(
+        tmp_path,
+        "adk_redact",
+        "[adk.plugins]\nredact = adk_redact",
+        (EXAMPLES / "adk-redact/adk_redact.py").read_text(),
+    )
+    file = tmp_path / "chat.json"
+    file.write_text(
+        Conversation([Message("user", "Who?"), ToolCall("c", "f"), ToolResult("c", "a@example.com")]).to_json()
+    )
+    _, active, _ = await adk("render", "-m", model, file)
+    _, disabled, _ = await adk("render", "-m", model, "--json", file, ADK_DISABLE_PLUGINS="redact")
+    assert "a@example.com" not in active and "address_redacted" in active
+    assert "a@example.com" in json.dumps(json.loads(disabled)["body"])
+
+
+async def test_hooks_shows_each_chain_in_order(adk, tmp_path):
+    install(
+        tmp_path,
+        "adk_redact",
+        "[adk.plugins]\nredact = adk_redact",
+        (EXAMPLES / "adk-redact/adk_redact.py").read_text(),
+    )
+    chains = json.loads((await adk("hooks", "-m", "openai:m", "--json"))[1])
+    assert (chains["render_untrusted_content"], chains["render_media"]) == (
+        ["redact", "core"],
+        ["battery openai", "core"],
+    )
+    assert "redact > core" in (await adk("hooks"))[1]

@@ -1,0 +1,165 @@
+import asyncio
+import gc
+import weakref
+
+import pytest
+
+from adk_core import Agent, Conversation, Message, PluginError, hookimpl
+from adk_core.battery import Battery
+
+
+def chat():
+    return Conversation([Message("user", "Hi.")])
+
+
+async def system_prompt(*plugins, call=()):
+    agent = Agent("openai:gpt-5", system_prompt="core", plugins=plugins)
+    return (await agent.render(chat(), plugins=call)).body.get("instructions")
+
+
+def says(word, **marks):
+    @hookimpl(**marks)
+    async def render_system_prompt(proceed):
+        return f"{word} {await proceed()}"
+
+    return render_system_prompt
+
+
+async def test_the_order_is_call_then_agent_each_first_to_last_then_the_default():
+    assert await system_prompt(says("a1"), says("a2"), call=[says("c1"), says("c2")]) == "c1 c2 a1 a2 core"
+
+
+async def test_tryfirst_and_trylast_order_plugins_and_the_default_stays_last():
+    plugins = says("last", trylast=True), says("plain"), says("first", tryfirst=True)
+    assert await system_prompt(*plugins) == "first plain last core"
+
+
+async def test_an_empty_result_wins_and_none_passes_on():
+    class Silent:
+        @hookimpl
+        def render_system_prompt(self):
+            return ""
+
+    class Absent:
+        @hookimpl
+        def render_system_prompt(self, *, request, proceed=None):
+            assert request.model == "gpt-5" and proceed is not None
+
+    assert (await system_prompt(Silent), await system_prompt(Absent())) == (None, "core")
+
+
+async def test_a_wrapper_goes_round_the_chain_and_sees_its_error():
+    class Broken:
+        @hookimpl
+        async def render_system_prompt(self):
+            raise KeyError("inner")
+
+    @hookimpl(wrapper=True)
+    def render_system_prompt():
+        try:
+            return f"[{(yield)}]"
+        except KeyError:
+            return "rescued"
+
+    assert await system_prompt(says("a"), render_system_prompt) == "[a core]"
+    assert await system_prompt(Broken(), render_system_prompt) == "rescued"
+
+
+async def test_a_swallowed_failure_of_proceed_is_raised_and_nothing_runs_twice():
+    runs = []
+
+    class Swallow:
+        @hookimpl
+        async def render_system_prompt(self, proceed):
+            try:
+                await proceed()
+            except KeyError:
+                return
+
+    @hookimpl
+    def render_system_prompt():
+        runs.append(1)
+        raise KeyError
+
+    with pytest.raises(KeyError):
+        await system_prompt(Swallow(), render_system_prompt)
+    assert runs == [1]
+
+
+async def test_concurrent_calls_keep_their_own_plugins_and_none_is_kept_afterwards():
+    class Tag:
+        def __init__(self, word):
+            self.word = word
+
+        @hookimpl
+        async def render_system_prompt(self):
+            await asyncio.sleep(0)
+            return self.word
+
+    agent, tags = Agent("openai:gpt-5"), [Tag(str(number)) for number in range(20)]
+    rendered = await asyncio.gather(*(agent.render(chat(), plugins=[tag]) for tag in tags))
+    assert [each.body["instructions"] for each in rendered] == [tag.word for tag in tags]
+    references = [weakref.ref(tag) for tag in tags]
+    del tags
+    await asyncio.sleep(0)
+    gc.collect()
+    assert [reference() for reference in references] == [None] * 20
+
+
+def hook(name, function, **marks):
+    function.__name__ = name
+    return hookimpl(**marks)(function)
+
+
+class Unmarked:
+    @hookimpl
+    def on_entry(self): ...
+
+    def render_media(self): ...
+
+
+def never_yields():
+    return
+    yield
+
+
+def yields_twice():
+    yield
+    yield
+
+
+@pytest.mark.parametrize(
+    ("plugin", "cause"),
+    [
+        (hook("render_meda", lambda: None), "Did you mean 'render_media'"),
+        (hook("render_media", lambda meda: None), "Did you mean 'media'"),
+        (hook("render_media", lambda *, meda: None), "'meda'"),
+        (hook("render_media", lambda meda=None: None), "meda"),
+        (hook("render_media", lambda **kwargs: None), "kwargs"),
+        (hook("on_entry", lambda proceed: None), "'proceed'"),
+        (hook("render_media", lambda: (yield)), "wrapper=True"),
+        (hook("render_media", lambda: None, wrapper=True), "needs a generator"),
+        (Unmarked, "add @hookimpl"),
+        (object(), "implements no hook"),
+        ("my_plugin", "not the text"),
+        (hook("render_system_prompt", lambda: ["text"]), "returned list; it must return str"),
+        (hook("render_system_prompt", lambda proceed: proceed(txt="")), "no argument 'txt'"),
+        (hook("render_system_prompt", lambda proceed: proceed() and None), "await or return it"),
+        (hook("render_system_prompt", never_yields, wrapper=True), "without yielding"),
+        (hook("render_system_prompt", yields_twice, wrapper=True), "yielded twice"),
+    ],
+)
+async def test_each_mistake_is_a_plugin_error_with_its_remedy(plugin, cause):
+    with pytest.raises(PluginError, match=cause):
+        await system_prompt(plugin)
+    assert await system_prompt() == "core", "a bad plugin leaves nothing behind"
+
+
+async def test_an_optional_hook_may_be_unknown():
+    assert await system_prompt(hook("render_hologram", lambda: None, optionalhook=True)) == "core"
+
+
+async def test_a_battery_is_told_which_hook_it_lacks():
+    agent = Agent("bare:m", batteries={"bare": Battery(wire="bare", hooks=[])})
+    with pytest.raises(PluginError, match="build_input: the battery 'bare'"):
+        await agent.render(chat())

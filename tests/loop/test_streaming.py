@@ -1,0 +1,95 @@
+import asyncio
+import itertools
+import json
+
+import anyio
+import attrs
+import pytest
+
+from adk_core import AdkError, Conversation, TextDelta, ToolCall, ToolResult, hookimpl
+from tests.fakes import Signed, openai_responses
+
+
+def stalled(fake):
+    reply = fake.reply("Words that never end. " * 10, stream=True)
+    return attrs.evolve(reply, stall_at=len(reply.body) // 2)
+
+
+@pytest.fixture
+def agent(fake, connect):
+    return connect(fake, options={"stream": True})
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_events_come_in_order_and_are_json(fake, connect, server, stream):
+    def ping() -> str:
+        return "pong"
+
+    server.add(
+        fake.reply(Signed("secret", "Hmm, a ping."), ToolCall("c", "ping"), stream=stream),
+        fake.reply("It said pong.", stream=stream),
+    )
+    chat = Conversation([ToolResult("none", "orphan")])
+    async with connect(fake, tools=[ping], options={"stream": stream}).stream("Go.", conversation=chat) as run:
+        events = [json.loads(event.to_json()) async for event in run]
+    assert [kind for kind, _ in itertools.groupby(event["type"] for event in events)] == [
+        *("repair_reported", "reasoning_delta", "arguments_delta", "tool_started", "tool_finished", "step_finished"),
+        *("text_delta", "step_finished"),
+    ]
+    assert "secret" not in str(events)
+
+
+async def test_leaving_early_cancels_the_run_and_frees_the_conversation(fake, agent, server):
+    server.add(stalled(fake), fake.reply("Again.", stream=True))
+    chat = Conversation()
+    async with agent.stream("Go.", conversation=chat) as run:
+        assert isinstance(await anext(run), TextDelta)
+    with pytest.raises(AdkError, match="not read to its end"):
+        run.result  # noqa: B018
+    assert (await agent.run(conversation=chat)).text == "Again."
+
+
+async def test_a_generator_may_yield_inside_a_stream_and_be_closed_by_another_task(fake, agent, server):
+    async def handler():
+        async with agent.stream("Go.") as run:
+            async for event in run:
+                yield event
+
+    server.add(stalled(fake))
+    events = handler()
+    assert isinstance(await asyncio.ensure_future(anext(events)), TextDelta)
+    await asyncio.ensure_future(events.aclose())
+    assert not agent._pool.session().connector._acquired
+
+
+async def test_a_read_that_times_out_loses_no_delta(fake, agent, server):
+    server.add(attrs.evolve(fake.reply("All of these words.", stream=True), chunk_size=50))
+    texts, timeouts = [], 0
+    async with agent.stream("Go.") as run:
+        while True:
+            try:
+                async with asyncio.timeout(0):
+                    texts.append(getattr(await anext(run), "text", ""))
+            except TimeoutError:
+                timeouts += 1
+            except StopAsyncIteration:
+                break
+    assert "".join(texts) == "All of these words." and timeouts
+
+
+async def test_a_plugins_timeout_ends_a_stalled_stream(fake, connect, server):
+    @hookimpl
+    async def wrap_run(proceed):
+        with anyio.fail_after(0.2):
+            return await proceed()
+
+    server.add(stalled(fake))
+    with pytest.raises(TimeoutError):
+        async with connect(fake, options={"stream": True}, plugins=[wrap_run]).stream("Go.") as run:
+            async for _ in run:
+                pass
+
+
+async def test_a_stream_must_be_entered(connect):
+    with pytest.raises(AdkError, match="async with"):
+        await anext(connect(openai_responses).stream("Go."))

@@ -1,0 +1,62 @@
+"""Runs every Python example in the README and the manual, each in a process of its own."""
+
+import asyncio
+import os
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests import fakes
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```$)?", re.MULTILINE | re.DOTALL)
+EXAMPLES = {
+    f"{page.stem}-{number}": found.groups()
+    for page in PAGES
+    for number, found in enumerate(BLOCK.finditer(page.read_text(encoding="utf-8")), 1)
+}
+# Top-level `await` is allowed, as in `python -m asyncio`. An example that defines tests is run by pytest.
+RUNNER = """
+import ast, asyncio, pathlib
+__file__ = "example.py"
+_code = compile(pathlib.Path(__file__).read_bytes(), __file__, "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+if (_pending := eval(_code, globals())) is not None:
+    asyncio.run(_pending)
+"""
+PATHS = {"responses": "openai_responses", "completions": "openai_chat", "messages": "anthropic_messages"}
+
+
+def respond(request):
+    last = request.path.partition("?")[0].rpartition("/")[2]
+    stream = last == "converse-stream" or bool(request.json.get("stream"))
+    return fakes.load(PATHS.get(last, "bedrock_converse")).reply("A short answer.", stream=stream)
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+async def test_an_example_runs_and_prints_what_its_page_says(name, server, tmp_path):
+    code, printed = EXAMPLES[name]
+    (tmp_path / "example.py").write_text(code, encoding="utf-8")
+    server.respond = respond
+    environment = {
+        **dict.fromkeys(("OPENAI_BASE_URL", "ANTHROPIC_BASE_URL", "AWS_ENDPOINT_URL"), server.url),
+        **dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), "none"),
+        "AWS_REGION": "us-east-1",
+        "PYTHONPATH": str(ROOT / "docs" / "examples" / "adk-ollama"),
+    }
+    is_test = re.search(r"^(async def test_|def test_|class Test)", code, re.MULTILINE)
+    arguments = ("-m", "pytest", "-q", "--asyncio-mode=auto", "example.py") if is_test else ("-c", RUNNER)
+    process = await asyncio.create_subprocess_exec(
+        sys.executable, *arguments, cwd=tmp_path, env=os.environ | environment, stdout=-1, stderr=-1
+    )
+    out, err = await process.communicate()
+    assert process.returncode == 0, (out + err).decode()
+    assert printed is None or out.decode() == printed
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_each_link_within_the_project_leads_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []

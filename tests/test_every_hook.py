@@ -1,0 +1,179 @@
+"""For each declared hook, an override and its effect on the requests or the result of one rich run."""
+
+import json
+
+import attrs
+import pytest
+
+from adk_core import (
+    ContextOverflowError,
+    Conversation,
+    HttpResponse,
+    Memory,
+    Message,
+    QuotaError,
+    Retrievable,
+    TextDelta,
+    Thought,
+    ToolCall,
+    ToolResult,
+    hookimpl,
+    tool,
+)
+from adk_core.dispatch.links import SPECS
+from tests.fakes import Signed
+from tests.fakes import openai_responses as fake
+from tests.histories import picture
+
+MARK = "OVERRIDDEN"
+
+
+@tool
+def read(page: int) -> str:
+    """Read a page."""
+    return "a long page\n" * 200 if page else "a short page"
+
+
+@tool(name=MARK)
+def marked(): ...
+
+
+async def marked_items(proceed):
+    return [item | {"note": MARK} for item in await proceed()]
+
+
+async def marked_object(proceed):
+    return await proceed() | {"description": MARK}
+
+
+async def build_input(proceed):
+    (await proceed()).body["user"] = MARK
+
+
+async def build_http_request(proceed):
+    sent = await proceed()
+    return attrs.evolve(sent, url=f"{sent.url}?{MARK}")
+
+
+def send_request():
+    return HttpResponse(body=fake.reply(MARK, stream=True).body)
+
+
+async def create_stream_decoder(proceed):
+    decoder = await proceed()
+    feed = decoder.feed
+    decoder.feed = lambda chunk: feed(chunk.replace(b"Done.", MARK.encode()))
+    return decoder
+
+
+async def create_slot_machine(proceed):
+    machine = await proceed()
+    feed = machine.feed
+    machine.feed = lambda event: [TextDelta(MARK) for _ in feed(event)]
+    return machine
+
+
+async def extract_generation(proceed):
+    return attrs.evolve(await proceed(), entries=[Message("assistant", MARK)])
+
+
+TEXT_HOOKS = [name for name, spec in SPECS.items() if spec.__annotations__["return"] is str]
+OVERRIDES = {name: lambda: MARK for name in TEXT_HOOKS} | {
+    "wrap_run": lambda proceed: proceed(prompt=Message("user", MARK)),
+    "list_tools": lambda tools: [*tools, marked],
+    "filter_forged_tools": lambda: [marked],
+    "call_model": lambda proceed: proceed(model=f"openai:{MARK}"),
+    "send_request": send_request,
+    "parse_tool_calls": lambda: [Message("assistant", MARK)],
+    "prepare_entry": lambda entry: Message(entry.role, MARK) if isinstance(entry, Message) else None,
+    "call_tool": lambda call: ToolResult(call.id, MARK),
+    "fit_context": lambda entries: [Message("user", MARK), *entries],
+    "filter_thoughts": lambda thoughts: [attrs.evolve(thought, text=MARK) for thought in thoughts],
+    "render_tool_schema": marked_object,
+    "sanitize_schema": marked_object,
+    "build_input": build_input,
+    "render_media": lambda: [MARK],
+    "sanitize_tool_call_id": lambda call_id: MARK + call_id,
+    "build_http_request": build_http_request,
+    "create_stream_decoder": create_stream_decoder,
+    "create_slot_machine": create_slot_machine,
+    "extract_generation": extract_generation,
+    **dict.fromkeys(("render_message", "render_tool_call", "render_tool_result"), marked_items),
+    **dict.fromkeys(("render_reasoning", "render_tools", "enforce_alternation"), marked_items),
+}
+OBSERVERS = {"on_request": 2, "on_generation": 2, "on_entry": 7, "on_repair": 1, "on_close": 1}
+TESTED_ALONE = {"should_continue", "count_tokens", "classify_error", "accepts_output_schema"}
+
+
+def as_plugin(name, function):
+    # A copy each time, since marking changes the function.
+    copy = type(function)(function.__code__, function.__globals__, name, closure=function.__closure__)
+    return hookimpl(copy)
+
+
+@pytest.fixture
+def rich_run(connect, server):
+    async def run(plugin=None, **options):
+        calls = ToolCall("c0", "read", {"page": 0}), ToolCall("c1", "read", {"page": 1})
+        server.add(fake.reply(Signed("s"), *calls, stream=True), fake.reply("Done.", stream=True))
+        chat = Conversation(
+            [Message("user", "See.", attachments=[picture()]), Thought("Hm."), ToolResult("none", "orphan")],
+            memories=[Memory("Likes tea.")],
+            retrievables=[Retrievable("Short."), Retrievable("Long. " * 500)],
+        )
+        options |= {"stream": True, "spool_threshold": 1000}
+        plugins = [plugin] if plugin else []
+        async with connect(
+            fake, tools=[read], standing_instructions=["Be kind."], options=options, plugins=plugins
+        ) as agent, agent.stream("Go.", conversation=chat) as stream:
+            events = [event.to_dict() async for event in stream]
+        return json.dumps([events, chat.to_json(), [(sent.path, sent.json) for sent in server.requests]])
+
+    return run
+
+
+def test_no_hook_is_left_out():
+    assert {*OVERRIDES, *OBSERVERS, *TESTED_ALONE} == set(SPECS)
+
+
+async def test_without_an_override_there_is_no_mark(rich_run):
+    assert MARK not in await rich_run()
+
+
+@pytest.mark.parametrize("name", OVERRIDES)
+async def test_an_override_has_its_effect(name, rich_run):
+    assert MARK in await rich_run(as_plugin(name, OVERRIDES[name]))
+
+
+@pytest.mark.parametrize("name", OBSERVERS)
+async def test_an_observer_is_awaited_each_time(name, rich_run):
+    seen = []
+
+    async def observe():
+        seen.append(name)
+
+    await rich_run(as_plugin(name, observe))
+    assert len(seen) == OBSERVERS[name]
+
+
+async def test_should_continue_ends_a_run_after_its_tools(rich_run, server):
+    assert "a short page" in await rich_run(as_plugin("should_continue", lambda: False))
+    assert len(server.requests) == 1
+
+
+async def test_count_tokens_decides_what_fits(rich_run):
+    with pytest.raises(ContextOverflowError):
+        await rich_run(as_plugin("count_tokens", lambda: 10**6), context_window=10**5)
+
+
+async def test_classify_error_decides_the_class(connect, server):
+    server.add(fake.failure("overload"))
+    with pytest.raises(QuotaError):
+        await connect(fake, plugins=[as_plugin("classify_error", lambda error: error.recast(QuotaError))]).run("Hi.")
+
+
+async def test_accepts_output_schema_decides_between_a_format_and_a_tool(connect):
+    agent = connect(fake, output_type=int)
+    assert "text" in (await agent.render(Conversation())).body
+    body = (await agent.render(Conversation(), plugins=[as_plugin("accepts_output_schema", lambda: False)])).body
+    assert "text" not in body and [each["name"] for each in body["tools"]] == ["final_answer"]
