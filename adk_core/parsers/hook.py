@@ -1,12 +1,71 @@
 """The default of `parse_tool_calls`."""
 
-from collections.abc import Sequence
+import secrets
+import string
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
+import attrs
+
+from adk_core import jsonio
 from adk_core.conversation import Message, Thought, ToolCall
+from adk_core.errors import OptionsError
 from adk_core.hookspecs import hookimpl
-from adk_core.values.request import Request
+from adk_core.names import alias
+from adk_core.tasks import resolved
+from adk_core.values.request import Request, options_of
+from adk_core.values.tool import Tool
+
+_Parsed = Message | Thought | ToolCall
 
 
 @hookimpl
 async def parse_tool_calls(request: Request, text: str) -> Sequence[Message | Thought | ToolCall]:
-    return []
+    options = options_of(request)
+    parser = options.local_tool_call_parser
+    if parser is None or options.tool_choice == "none":
+        return []
+    on_the_wire = {alias(tool.name): tool for tool in request.tools}
+    offered = on_the_wire | {tool.name: tool for tool in request.tools}
+    if isinstance(parser, str):
+        from adk_core.parsers.formats import parse  # Here, so that only its users pay for its patterns.
+
+        entries = parse(parser, text, offered)
+    else:
+        entries = _only_offered(await _ask(parser, text, on_the_wire), offered)
+    if names := {offered[entry.name].name: None for entry in entries if isinstance(entry, ToolCall)}:
+        request.report("tool_calls_parsed", f"Calls to {', '.join(map(repr, names))} were read from the model's text.")
+    elif entries:
+        request.report("text_parsed", "The model's text was split into its reasoning and what it said.")
+    return [attrs.evolve(entry, id=_new_id()) if isinstance(entry, ToolCall) else entry for entry in entries]
+
+
+def _new_id() -> str:
+    """Nine letters and digits, which is all that Mistral takes."""
+    return "".join([secrets.choice(string.ascii_letters + string.digits) for _ in range(9)])
+
+
+async def _ask(parser: Callable[..., Any], text: str, tools: Mapping[str, Tool]) -> list[_Parsed]:
+    found = await resolved(parser(text, tools))
+    if found is None:
+        return []
+    for part in found if isinstance(found, list | tuple) else [None]:
+        if not isinstance(part, str | _Parsed) or (isinstance(part, Message) and part.role != "assistant"):
+            raise OptionsError(
+                "The function in local_tool_call_parser must return None or a list of str, assistant Message, "
+                f"Thought and ToolCall. It returned a {type(found).__name__} that is not such a list."
+            )
+    return [Message("assistant", part) if isinstance(part, str) else part for part in found if part != ""]
+
+
+def _only_offered(entries: list[_Parsed], offered: Mapping[str, Tool]) -> list[_Parsed]:
+    """A call to anything else is prose. If all are, the text stays as the model wrote it."""
+    calls = [entry for entry in entries if isinstance(entry, ToolCall)]
+    if calls and not any(call.name in offered for call in calls):
+        return []
+    return [
+        Message("assistant", f"{entry.name}({entry.raw_arguments or jsonio.json_text(entry.arguments)})")
+        if isinstance(entry, ToolCall) and entry.name not in offered
+        else entry
+        for entry in entries
+    ]
