@@ -1,7 +1,9 @@
 """The system prompt, and the buckets before and after the timeline."""
 
 from collections.abc import Iterable, Sequence
+from weakref import WeakKeyDictionary
 
+from adk_core.artifacts.sources import artifact_of, is_large
 from adk_core.conversation import Memory, Retrievable, TrustTier
 from adk_core.conversation.trust import TRUST_TIERS
 from adk_core.errors import ConversationError, OptionsError
@@ -14,10 +16,16 @@ from adk_core.values.request import Request, Text, options_of
 async def text_of(request: Request, text: Text | None) -> str:
     if text is None or isinstance(text, str):
         return text or ""
-    value = await resolved(text(request))
-    if not isinstance(value, str | None):
-        raise OptionsError(f"A prompt function must return text, not {type(value).__name__}.")
-    return value or ""
+    # The budget renders the prompt too, and what it counts must be what is sent.
+    given: dict[int, str] = {}
+    if options_of(request).context_window is not None:
+        given = request._call.chains.memo.setdefault("prompts", WeakKeyDictionary()).setdefault(request, given)
+    if id(text) not in given:
+        value = await resolved(text(request))
+        if not isinstance(value, str | None):
+            raise OptionsError(f"A prompt function must return text, not {type(value).__name__}.")
+        given[id(text)] = value or ""
+    return given[id(text)]
 
 
 def _joined(texts: Iterable[str], gap: str = "\n\n") -> str:
@@ -90,5 +98,8 @@ async def render_trust_tier(request: Request, trust_tier: TrustTier, retrievable
     texts = []
     for each in retrievables:
         attributes = {"kind": "passage", "tier": trust_tier} | ({"source": each.source} if each.source else {})
-        texts.append(await wrap(text=each.text, attributes=attributes))
+        text = each.text
+        if is_large(request, each):
+            text = await hooks.render_retrievable_handle(retrievable=each, artifact=await artifact_of(each))
+        texts.append(await wrap(text=text, attributes=attributes))
     return _joined(texts, "\n")

@@ -3,10 +3,39 @@
 from collections.abc import Sequence
 
 from adk_core.conversation import Entry
+from adk_core.errors import ContextOverflowError
 from adk_core.hookspecs import hookimpl
-from adk_core.values.request import Request
+from adk_core.prompt.counting import counts_of
+from adk_core.prompt.trimming import Timeline
+from adk_core.values.request import Request, options_of
 
 
 @hookimpl
 async def fit_context(request: Request, entries: Sequence[Entry]) -> Sequence[Entry]:
-    return entries
+    options = options_of(request)
+    window = options.context_window
+    if window is None:
+        return entries
+    counts = counts_of(request)
+    buckets = await counts.of_buckets(request)
+    timeline = Timeline(entries, await counts.of_entries(request, entries), options.self_identity)
+    room = window - sum(buckets.values())
+    if timeline.tokens <= room:
+        return entries
+    if options.context_overflow == "throw":
+        advice = "Shorten it, or set context_overflow='trim'."
+        raise _overflow(window, buckets | {"timeline": timeline.tokens}, advice)
+    dropped, tokens = timeline.trim(room, window)
+    if tokens > room:
+        advice = "The timeline is already trimmed to the newest user message and the latest response to it."
+        raise _overflow(window, buckets | {"timeline": tokens}, advice)
+    request.report("context_trimmed", f"{len(dropped)} of the oldest entries are left out to fit {window} tokens.")
+    return [entry for entry in entries if entry.key not in dropped]
+
+
+def _overflow(window: int, buckets: dict[str, int], advice: str) -> ContextOverflowError:
+    each = ", ".join(f"{name} {count}" for name, count in buckets.items())
+    return ContextOverflowError(
+        f"The request has {sum(buckets.values())} tokens and context_window is {window}: {each}. {advice}",
+        buckets=buckets,
+    )

@@ -1,0 +1,93 @@
+"""A spool in a folder.
+
+Layout, version 1: `<folder>/v1/<artifact id>/body` holds the text as UTF-8 and nothing else. It is
+written in a temporary folder, whose name starts with a dot as no id does, and that is renamed into
+place. Renaming a folder is atomic and, unlike renaming a file, never replaces what is there.
+"""
+
+import filecmp
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import anyio
+import attrs
+
+from adk_core.conversation import Artifact
+from adk_core.errors import StoreError
+
+
+class DiskSpool:
+    """Keeps artifacts in `folder`, so that a conversation holds only references to them.
+
+    Only this user can read the files. Processes may share a folder. Nothing in it is ever changed or deleted.
+    """
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self._folder = Path(folder).absolute()
+
+    def __repr__(self) -> str:
+        return f"DiskSpool({str(self._folder)!r})"
+
+    async def put(self, artifact: Artifact) -> Artifact:
+        if artifact.data is None:
+            return artifact
+        try:
+            await anyio.to_thread.run_sync(self._write, artifact, artifact.data)
+        except OSError as error:
+            raise StoreError(f"Cannot write artifact {artifact.id} to the spool: {error.strerror}.") from error
+        return attrs.evolve(artifact, size=len(artifact.data), data=None)
+
+    async def read(self, artifact: Artifact, offset: int, size: int) -> bytes:
+        if artifact.data is not None:
+            return artifact.data[offset : offset + size]
+        try:
+            return await anyio.to_thread.run_sync(self._read, artifact, offset, size)
+        except OSError as error:
+            raise StoreError(f"Cannot read artifact {artifact.id} from the spool: {error.strerror}.") from error
+
+    def _body(self, artifact: Artifact) -> Path:
+        return self._folder / "v1" / artifact.id / "body"  # `Artifact` allows no dot or separator in an id.
+
+    def _write(self, artifact: Artifact, data: bytes) -> None:
+        body = self._body(artifact)
+        version = body.parent.parent
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        version.mkdir(mode=0o700, exist_ok=True)
+        draft = Path(tempfile.mkdtemp(prefix=".", dir=version))
+        try:
+            with open(draft / body.name, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            _sync(draft)
+            try:
+                draft.rename(body.parent)
+            except OSError:
+                if not body.exists():
+                    raise
+                # Replacing it would show this conversation's text to the one that owns the id.
+                if not filecmp.cmp(draft / body.name, body, shallow=False):
+                    raise StoreError(f"The spool already has another text under the id {artifact.id}.") from None
+            _sync(version)
+            _sync(self._folder)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+    def _read(self, artifact: Artifact, offset: int, size: int) -> bytes:
+        with self._body(artifact).open("rb") as file:
+            found = os.fstat(file.fileno()).st_size
+            if found != artifact.size:
+                raise StoreError(f"Artifact {artifact.id} is damaged: it has {found} bytes, not {artifact.size}.")
+            file.seek(offset)
+            return file.read(size)
+
+
+def _sync(folder: Path) -> None:
+    if os.name == "posix":  # Windows cannot open a folder.
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,74 @@
+"""Searches line by line, a piece at a time and off the event loop."""
+
+import re
+from contextlib import aclosing
+
+import anyio
+
+from adk_core import limits
+from adk_core.artifacts.output import Page, QueryError, label, position
+from adk_core.artifacts.patterns import TOO_SLOW, Deadline, compile_pattern, seconds_for
+from adk_core.artifacts.sources import Piece, Source
+
+_SHOWN = 400  # A longer line is shown as an excerpt for each match.
+_BEFORE = 100
+_OVERLAP = 8192  # A match up to this long is found even where a long line was cut into pieces.
+_SPECIAL = re.compile(r"[\\.^$*+?{}\[\]|()]")
+
+
+class _Search:
+    def __init__(self, pattern: str, ignore_case: bool, start_line: int, start_column: int) -> None:
+        self.page = Page()
+        self.next = (start_line, start_column)  # where the first match that is not on the page may start
+        self._search = compile_pattern(pattern, ignore_case=ignore_case).search
+        self._literal = "" if ignore_case or _SPECIAL.search(pattern) else pattern
+        self._carried = ""
+        self._seconds = limits.QUERY_SECONDS
+
+    def feed(self, piece: Piece) -> bool:
+        """Add the piece's matches to the page, and say whether they all fitted."""
+        text, column = self._carried + piece.text, piece.column - len(self._carried)
+        self._carried = text[-2 * _OVERLAP :] if piece.goes_on else ""
+        if self._literal in text:
+            # Time is earned by getting on, but cannot be saved up, so a pattern that is stuck fails soon anywhere.
+            deadline = Deadline(min(self._seconds + seconds_for(len(piece.text)), limits.QUERY_SECONDS))
+            for line, words in enumerate(text.split("\n"), piece.line):
+                if not self._line(line, column if line == piece.line else 1, words, piece.goes_on, deadline):
+                    return False
+            self._seconds = deadline.left()
+        if piece.goes_on:
+            self.next = max(self.next, (piece.line, column + len(text) - _OVERLAP))
+        return True
+
+    def _line(self, line: int, column: int, text: str, goes_on: bool, deadline: Deadline) -> bool:
+        start = max(self.next[1] - column, 0) if line == self.next[0] else 0
+        last = len(text) - _OVERLAP - 1 if goes_on else len(text)
+        while start <= last:
+            found = self._search(text, start, concurrent=True, timeout=deadline.left())
+            if found is None or found.start() > last:
+                break
+            begin = 0 if len(text) <= _SHOWN else max(found.start() - _BEFORE, 0)
+            end = begin + _SHOWN
+            more = " [...]" if end < len(text) else ""
+            if not self.page.add(label(line, column + begin) + text[begin:end] + more):
+                self.next = (line, column + found.start() if begin else 1)
+                return False
+            if not more:
+                break
+            # A match that starts near the end of the excerpt would be cut off in it, so it gets its own.
+            start = max(found.end(), end - _BEFORE)
+            self.next = (line, column + start)
+        return True
+
+
+async def grep(source: Source, pattern: str, ignore_case: bool, start_line: int, start_column: int) -> str:
+    search = await anyio.to_thread.run_sync(_Search, pattern, ignore_case, start_line, start_column)
+    async with aclosing(source.pieces(start_line)) as pieces:
+        async for piece in pieces:
+            try:
+                fitted = await anyio.to_thread.run_sync(search.feed, piece, abandon_on_cancel=True)
+            except (TimeoutError, MemoryError):
+                raise QueryError(TOO_SLOW) from None
+            if not fitted:
+                return search.page.cut(f"For more matches, call artifact_grep with {position(*search.next)}.")
+    return search.page.whole("No line matches.")
