@@ -46,6 +46,7 @@ from adk_core.hookspecs import Proceed, hookimpl
 from adk_core.jsonio import Json
 from adk_core.loop.agent import Agent
 from adk_core.loop.streaming import RunStream
+from adk_core.stores.sqlite import SQLiteStore
 from adk_core.tools.functions import tool
 from adk_core.values.events import (
     ApprovalRequested,
@@ -112,6 +113,7 @@ __all__ = [
     "Retry",
     "RunResult",
     "RunStream",
+    "SQLiteStore",
     "SlotMachine",
     "SpoolStore",
     "StandIn",

@@ -16,6 +16,7 @@ from adk_core.dispatch.discovery import load_battery
 from adk_core.errors import ConversationError, OptionsError
 from adk_core.loop.agent import Agent
 from adk_core.loop.state import split_model
+from adk_core.stores.sqlite import SQLiteStore
 from adk_core.values.events import RefusalDelta, RepairReported, TextDelta
 from adk_core.values.options import Options, fits
 
@@ -62,8 +63,6 @@ async def run(arguments: argparse.Namespace) -> None:
         agent = await stack.enter_async_context(_agent(arguments))
         conversation = Conversation()
         if arguments.store is not None:
-            from adk_core.stores.sqlite import SQLiteStore
-
             store = await stack.enter_async_context(SQLiteStore(arguments.store))
             conversation = await Conversation.open(store, arguments.conversation)
         if not (prompt or "").strip():

@@ -1,0 +1,120 @@
+"""Conversations and artifacts in one SQLite file. `docs/durability.md` gives its schema."""
+
+import os
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+import attrs
+
+from adk_core.conversation import Artifact, SpoolStore
+from adk_core.errors import ConflictError, StoreError
+
+if TYPE_CHECKING:
+    from sqlite3 import Connection
+
+    from adk_core.stores.database import Database
+
+_CHUNK = 2**20  # part of the format: chunk n of an artifact starts at byte n times this
+
+
+def _verified(rows: Sequence[tuple[int, int, bytes]], first: int, what: str) -> list[bytes]:
+    """SQLite checks its own structure but not the bytes that it holds."""
+    for expected, (position, checksum, data) in enumerate(rows, first):
+        if position != expected or not isinstance(data, bytes) or zlib.crc32(data) != checksum:
+            raise StoreError(f"{what} is damaged at position {expected}, and was left as it is.")
+    return [data for _, _, data in rows]
+
+
+class SQLiteStore:
+    """A `ConversationStore` in the file at `path`, which several processes on one machine may share.
+
+    `async with` opens and closes it. Pass `spool` as the option `spool_store` to keep artifacts there too.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        from adk_core.stores.database import Database  # so that only its users import sqlite3
+
+        self._database = Database(Path(path).absolute())
+        self.spool: SpoolStore = _Spool(self._database)
+
+    def __repr__(self) -> str:
+        return f"SQLiteStore({str(self._database.path)!r})"
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self._database.run(lambda _: None)
+        except BaseException:
+            await self.aclose()
+            raise
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        await self._database.close()
+
+    async def load(self, conversation_id: str) -> Sequence[str]:
+        def load(connection: "Connection") -> Sequence[str]:
+            query = "SELECT position, checksum, record FROM records WHERE conversation = ? ORDER BY position"
+            rows = connection.execute(query, (conversation_id,)).fetchall()
+            return [data.decode() for data in _verified(rows, 0, f"The conversation {conversation_id!r} in {self!r}")]
+
+        return await self._database.run(load)
+
+    async def append(self, conversation_id: str, position: int, record: str) -> None:
+        def append(connection: "Connection") -> int:
+            data = record.encode()
+            statement = (
+                "INSERT INTO records SELECT :id, :position, :checksum, :data"
+                " WHERE :position = (SELECT coalesce(max(position) + 1, 0) FROM records WHERE conversation = :id)"
+            )
+            values = {"id": conversation_id, "position": position, "checksum": zlib.crc32(data), "data": data}
+            return connection.execute(statement, values).rowcount
+
+        if not await self._database.run(append):
+            raise ConflictError(
+                f"Another writer has changed the conversation {conversation_id!r} since it was opened. Open it again."
+            )
+
+    async def list(self) -> Sequence[str]:
+        query = "SELECT conversation FROM records WHERE position = 0 ORDER BY rowid"
+        return await self._database.run(lambda connection: [name for (name,) in connection.execute(query)])
+
+
+@attrs.frozen
+class _Spool:
+    _database: "Database" = attrs.field(repr=False)
+
+    async def put(self, artifact: Artifact) -> Artifact:
+        def put(connection: "Connection") -> None:
+            body = memoryview(artifact.data or b"")
+            chunks = enumerate(body[start : start + _CHUNK] for start in range(0, len(body), _CHUNK))
+            connection.execute("BEGIN IMMEDIATE")
+            with connection:
+                rows = ((artifact.id, position, zlib.crc32(chunk), chunk) for position, chunk in chunks)
+                connection.executemany("INSERT INTO artifact_chunks VALUES (?, ?, ?, ?)", rows)
+
+        await self._database.run(put)
+        return attrs.evolve(artifact, data=None)
+
+    async def read(self, artifact: Artifact, offset: int, size: int) -> bytes:
+        end = min(offset + size, artifact.size)
+        if end <= offset:
+            return b""
+        first, last = offset // _CHUNK, (end - 1) // _CHUNK
+
+        def read(connection: "Connection") -> bytes:
+            query = (
+                "SELECT position, checksum, data FROM artifact_chunks"
+                " WHERE artifact = ? AND position BETWEEN ? AND ? ORDER BY position"
+            )
+            rows = connection.execute(query, (artifact.id, first, last)).fetchall()
+            if len(rows) != last - first + 1:
+                raise StoreError(f"Artifact {artifact.id} is not in this store.")
+            data = b"".join(_verified(rows, first, f"Artifact {artifact.id}"))
+            return data[offset - first * _CHUNK : end - first * _CHUNK]
+
+        return await self._database.run(read)
