@@ -129,3 +129,11 @@ async def test_hooks_shows_each_chain_in_order(adk, tmp_path):
         ["battery openai", "core"],
     )
     assert "redact > core" in (await adk("hooks"))[1]
+
+
+async def test_run_continues_a_stored_conversation(adk, server, tmp_path):
+    server.add(*(openai_responses.reply(text, stream=True) for text in ("Noted.", "Seven.")))
+    command = "run", "-m", "openai:m", "-o", f"base_url={server.url}", "--store", tmp_path / "chats.db", "-c", "mine"
+    await adk(*command, "Remember 7.")
+    assert await adk(*command, "Which number?") == (0, "Seven.\n", "")
+    assert [item["role"] for item in server.requests[1].json["input"]] == ["user", "assistant", "user"]

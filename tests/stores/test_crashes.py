@@ -1,0 +1,40 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from adk_core import Agent, Artifact, Conversation, SQLiteStore, ToolCall, ToolResult
+from tests.fakes import openai_responses
+from tests.stores import victim
+
+POINTS = int(os.environ.get("ADK_CRASH_POINTS", "25"))
+
+
+def logged(base, word):
+    lines = base.with_suffix(".log").read_text().splitlines() if base.with_suffix(".log").exists() else []
+    return [line.split()[1] for line in lines if line.startswith(word)]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and SIGKILL")
+async def test_after_a_kill_at_any_point_the_conversation_opens_whole_resumes_and_repeats_no_call(tmp_path):
+    command = [sys.executable, "-m", "tests.stores.victim", tmp_path, str(POINTS)]
+    assert subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True).split() == ["-9"] * POINTS
+    lengths, unknown = set(), 0
+    for seed in range(POINTS):
+        base = tmp_path / str(seed)
+        async with SQLiteStore(base.with_suffix(".db")) as store:
+            chat = await Conversation.open(store, "c")
+            assert set(logged(base, "stored")) <= {entry.key for entry in chat.entries}, seed
+            calls = {str(entry.arguments["n"]) for entry in chat.entries if isinstance(entry, ToolCall)}
+            assert set(logged(base, "ran")) <= calls, seed
+            for result in (entry for entry in chat.entries if isinstance(entry, ToolResult)):
+                if isinstance(result.content, Artifact):
+                    assert len(await store.spool.read(result.content, 0, 10**6)) == result.content.size, seed
+        lengths.add(len(chat.entries))
+        resumed = await victim.work(base)
+        assert resumed.text == "All paid." and len(logged(base, "ran")) == len(set(logged(base, "ran"))), seed
+        assert openai_responses.problems((await Agent("openai:m").render(resumed.conversation)).body) == [], seed
+        unknown += any(repair.code == "unanswered_call" for repair in resumed.repairs)
+    assert len(lengths) > 5 and unknown, "the kills should land all over the run"
