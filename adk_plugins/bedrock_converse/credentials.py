@@ -79,38 +79,43 @@ class Account:
         from botocore import UNSIGNED
         from botocore.auth import SigV4Auth
 
-        if self._session is None:
-            self._session = self._open_session()
-        session = self._session
+        # botocore itself reads only AWS_DEFAULT_REGION.
+        region = self._region or os.environ.get("AWS_REGION") or self._open_session().get_config_variable("region")
+        if not region:
+            raise OptionsError("There is no AWS region. Set the option region or AWS_REGION, or put it in the profile.")
+        check_region(region, "The AWS region from the environment or the profile")
         if self._finds_endpoint and not self.endpoint:
             from aiobotocore.config import AioConfig
 
             # A client knows the partitions, FIPS, and the endpoints in the environment and the profile.
-            async with session.create_client("bedrock-runtime", config=AioConfig(signature_version=UNSIGNED)) as client:
+            config = AioConfig(signature_version=UNSIGNED)
+            async with self._open_session().create_client("bedrock-runtime", region, config=config) as client:
                 self.endpoint = client.meta.endpoint_url
         if self._signs:
-            self._credentials = await session.get_credentials()
-            if self._credentials is None:
-                raise OptionsError(
-                    "There are no AWS credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, name a profile, "
-                    "or give a Bedrock API key in the option api_key or in AWS_BEARER_TOKEN_BEDROCK."
-                )
-            frozen = await self._credentials.get_frozen_credentials()
-            self._signer = SigV4Auth(frozen, "bedrock", session.get_config_variable("region"))
+            self._signer = SigV4Auth(await self._frozen_credentials(region), "bedrock", region)
+
+    async def _frozen_credentials(self, region: str) -> Any:
+        from botocore.credentials import EnvProvider
+
+        # The chain's first link, asked by itself: importing the rest adds a fifth to a cold start.
+        self._credentials = None if self._profile else EnvProvider().load()
+        if self._credentials is not None:
+            return self._credentials.get_frozen_credentials()
+        session = self._open_session()
+        session.set_config_variable("region", region)  # for STS
+        self._credentials = await session.get_credentials()
+        if self._credentials is None:
+            raise OptionsError(
+                "There are no AWS credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, name a profile, "
+                "or give a Bedrock API key in the option api_key or in AWS_BEARER_TOKEN_BEDROCK."
+            )
+        return await self._credentials.get_frozen_credentials()
 
     def _open_session(self) -> Any:
         from aiobotocore.session import AioSession
 
-        session = AioSession(profile=self._profile)
-        # botocore itself reads only AWS_DEFAULT_REGION.
-        region = self._region or os.environ.get("AWS_REGION") or session.get_config_variable("region")
-        if not region:
-            raise OptionsError(
-                "There is no AWS region. Set the option region or AWS_REGION, or add one to the profile."
-            )
-        check_region(region, "The AWS region from the environment or the profile")
-        session.set_config_variable("region", region)
-        return session
+        self._session = self._session or AioSession(profile=self._profile)
+        return self._session
 
     def sign(self, unsigned: HttpRequest) -> HttpRequest:
         """The steps of the signer's `add_auth`, which would write the session token to the debug log."""

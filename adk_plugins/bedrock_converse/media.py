@@ -61,7 +61,7 @@ def _find_media(turns: Sequence[Json]) -> list[tuple[_Place, Json]]:
     found: list[tuple[_Place, Json]] = []
     for at, turn in enumerate(turns):
         content = turn["content"]
-        if len(content) == 1 and "text" in content[0]:
+        if (len(content) == 1 and "text" in content[0]) or turn["role"] != "user":
             continue
         for index, block in enumerate(content):
             if "image" in block or "document" in block:

@@ -71,4 +71,8 @@ def _read_block(request: Request, block: Json) -> Entry | None:
         return Message("assistant", "", attachments=[media])
     if not block:
         return None
+    # A stored block goes back with every later request, so a damaged one must fail here.
+    [(kind, value)] = block.items()
+    if not value.keys() or (kind in ("toolUse", "toolResult") and not isinstance(value["toolUseId"], str)):
+        raise ProviderError(f"The reply has a {kind!r:.40} block that is empty or has no id.")
     return Opaque(request.wire, block, provider_data={request.wire: {"family": family_of(request).name}})
