@@ -8,7 +8,7 @@ import attrs
 from adk_core import jsonio
 from adk_core.battery.reading import settle
 from adk_core.conversation import Conversation
-from adk_core.errors import ConversationError, ReasoningRefusedError
+from adk_core.errors import ConversationError, ProviderError, ReasoningRefusedError
 from adk_core.hookspecs import hookimpl
 from adk_core.jsonio import Json
 from adk_core.loop.state import read_options, split_model
@@ -100,6 +100,10 @@ async def call_model(
             each._refused.update(dict.fromkeys(call.replayed))
         await call.run.conversation.save()
         generation, response = await exchange(request, *await build(request))
-    generation = await settle(request, generation)
-    await request.hooks.on_generation(generation=generation, response=response)
+    try:
+        generation = await settle(request, generation)
+        await request.hooks.on_generation(generation=generation, response=response)
+    except ProviderError as error:  # from a hook that asks a model of its own
+        error.delivered = call.run.delivered
+        raise
     return generation
