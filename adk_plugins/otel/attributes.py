@@ -1,0 +1,58 @@
+"""What a span says about a call, under the names of the GenAI conventions. Nothing here is content."""
+
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import urlsplit
+
+from adk_core import Generation, Options, Request, RunResult
+
+Attributes = dict[str, Any]
+
+# The conventions name the API's owner, also when another server imitates it.
+_PROVIDERS = {"openai-chat": "openai", "bedrock": "aws.bedrock"}
+_OPTIONS = {
+    "temperature": "gen_ai.request.temperature",
+    "top_p": "gen_ai.request.top_p",
+    "top_k": "gen_ai.request.top_k",
+    "max_tokens": "gen_ai.request.max_tokens",
+    "max_output_tokens": "gen_ai.request.max_tokens",
+    "max_completion_tokens": "gen_ai.request.max_tokens",
+}
+
+
+def of_model(request: Request, model: str) -> Attributes:
+    battery, _, model_id = model.partition(":")
+    return {
+        "gen_ai.provider.name": _PROVIDERS.get(battery, battery),
+        "gen_ai.request.model": model_id,
+        "gen_ai.conversation.id": request.conversation.id,
+        "adk.battery": battery,
+    }
+
+
+def of_options(request: Request, model: str, options: Options | Mapping[str, Any]) -> Attributes:
+    if options is request.options and model.partition(":")[0] != request.battery:
+        return {}  # Another battery does not get the agent's options.
+
+    def option(name: str) -> Any:
+        return options.get(name) if isinstance(options, Mapping) else getattr(options, name, None)
+
+    found = {key: value for name, key in _OPTIONS.items() if (value := option(name)) is not None}
+    if url := option("base_url"):
+        parts = urlsplit(url.strip())  # Its path and query may hold a secret.
+        found |= {
+            "server.address": parts.hostname,
+            "server.port": parts.port or (443 if parts.scheme == "https" else 80),
+        }
+    return found
+
+
+def of_outcome(outcome: Generation | RunResult[Any]) -> Attributes:
+    usage = outcome.usage
+    return {
+        "gen_ai.response.finish_reasons": [outcome.stop_reason],
+        "gen_ai.usage.input_tokens": usage.input_tokens,
+        "gen_ai.usage.output_tokens": usage.output_tokens,
+        "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens,
+        "gen_ai.usage.reasoning.output_tokens": usage.reasoning_tokens,
+    }

@@ -1,0 +1,167 @@
+"""The spans. Only hooks that cannot see a request's items are used, so the core still reuses those."""
+
+import asyncio
+import contextlib
+import traceback
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from opentelemetry import trace
+from opentelemetry.trace import Span, SpanKind, StatusCode, TracerProvider
+
+from adk_core import (
+    Conversation,
+    Generation,
+    Json,
+    Message,
+    Options,
+    OptionsError,
+    Proceed,
+    ProviderError,
+    Repair,
+    Request,
+    RunResult,
+    ToolCall,
+    ToolResult,
+    hookimpl,
+)
+from adk_core.battery import json_text
+from adk_plugins.otel import attributes, content
+from adk_plugins.otel.attributes import Attributes
+
+
+class Tracing:
+    """A span for each run, model call and tool call, from `tracer_provider` or else the global one.
+
+    `agent_name` names the run's span. Messages, arguments, results, and the texts of errors and
+    repairs, which may quote them, are recorded only with `record_content`.
+    """
+
+    def __init__(
+        self,
+        *,
+        tracer_provider: TracerProvider | None = None,
+        agent_name: str | None = None,
+        record_content: bool = False,
+    ) -> None:
+        if not isinstance(record_content, bool):  # "false" from an environment variable would turn it on.
+            raise OptionsError(f"record_content is True or False, not {type(record_content).__name__}.")
+        self._tracer = trace.get_tracer("adk_core", tracer_provider=tracer_provider)
+        self._agent_name = agent_name
+        self._record_content = record_content
+
+    @hookimpl
+    async def wrap_run(self, request: Request, proceed: Proceed, prompt: Message | None) -> RunResult[Any]:
+        known = attributes.of_model(request, f"{request.battery}:{request.model}")
+        with self._span("invoke_agent", self._agent_name, known | {"gen_ai.agent.name": self._agent_name}) as span:
+            if prompt is not None and self._wants_content(span):
+                _set(span, {"gen_ai.input.messages": content.input_messages([prompt])})
+            result: RunResult[Any] = await proceed()
+            _set(span, attributes.of_outcome(result))
+            _set(span, {"adk.answered_by": result.model or None, "adk.pending_calls": len(result.pending) or None})
+            if self._wants_content(span):
+                answer = Message("assistant", result.refusal or result.text)
+                _set(span, {"gen_ai.output.messages": content.output_messages([answer], result.stop_reason)})
+            return result
+
+    # Last, so that it sees each model that is really asked, whichever plugin chose it.
+    @hookimpl(trylast=True)
+    async def call_model(
+        self,
+        request: Request,
+        proceed: Proceed,
+        conversation: Conversation,
+        model: str,
+        options: Options | Mapping[str, Any],
+    ) -> Generation:
+        known = attributes.of_model(request, model) | attributes.of_options(request, model, options)
+        known["adk.step"] = request.step
+        with self._span("chat", known["gen_ai.request.model"], known, SpanKind.CLIENT) as span:
+            if self._wants_content(span):
+                _set(span, {"gen_ai.input.messages": content.input_messages(conversation.entries)})
+                if isinstance(request.system_prompt, str):
+                    _set(span, {"gen_ai.system_instructions": content.system_instructions(request.system_prompt)})
+            generation: Generation = await proceed()
+            _set(span, attributes.of_outcome(generation) | {"gen_ai.response.id": generation.response_id})
+            if self._wants_content(span):
+                said = content.output_messages(generation.entries, generation.stop_reason)
+                _set(span, {"gen_ai.output.messages": said})
+            return generation
+
+    @hookimpl
+    async def call_tool(self, request: Request, proceed: Proceed, call: ToolCall) -> ToolResult:
+        # A name that no tool has is the model's own text.
+        name = call.name if self._record_content or any(tool.name == call.name for tool in request.tools) else None
+        known = {"gen_ai.tool.name": name, "gen_ai.tool.call.id": call.id, "gen_ai.tool.type": "function"}
+        with self._span("execute_tool", name, known) as span:
+            if self._wants_content(span):
+                _set(span, {"gen_ai.tool.call.arguments": json_text(call.arguments)})
+            result: ToolResult = await proceed()
+            if result.is_error:
+                span.set_attribute("error.type", "tool_error")
+                span.set_status(StatusCode.ERROR)
+            if self._wants_content(span):
+                _set(span, {"gen_ai.tool.call.result": content.tool_result(result)})
+            return result
+
+    @hookimpl
+    def on_generation(self, response: Json) -> None:
+        if isinstance(model := response.get("model"), str):
+            _set(trace.get_current_span(), {"gen_ai.response.model": model})
+
+    @hookimpl
+    def on_repair(self, repair: Repair) -> None:
+        facts = {"adk.repair.code": repair.code, "adk.repair.detail": repair.detail if self._record_content else None}
+        trace.get_current_span().add_event("adk.repair", _exportable(facts))
+
+    def _wants_content(self, span: Span) -> bool:
+        return self._record_content and span.is_recording()
+
+    @contextlib.contextmanager
+    def _span(
+        self, operation: str, subject: str | None, known: Attributes, kind: SpanKind = SpanKind.INTERNAL
+    ) -> Iterator[Span]:
+        with self._tracer.start_as_current_span(
+            _encodable(f"{operation} {subject}") if subject else operation,
+            kind=kind,
+            attributes=_exportable({"gen_ai.operation.name": operation, **known}),
+            record_exception=False,  # Both would record the exception's text.
+            set_status_on_exception=False,
+        ) as span:
+            try:
+                yield span
+            except asyncio.CancelledError:
+                span.set_attribute("adk.cancelled", True)
+                raise
+            except Exception as error:
+                self._record_error(span, error)
+                raise
+
+    def _record_error(self, span: Span, error: Exception) -> None:
+        kind = type(error).__qualname__
+        message = _encodable(str(error)) if self._record_content else None
+        _set(span, {"error.type": kind})
+        if isinstance(error, ProviderError):
+            _set(span, {"http.response.status_code": error.status, "adk.request_id": error.request_id})
+        span.set_status(StatusCode.ERROR, message)
+        # Without its causes: the core takes secrets out of its own errors, not out of a library's.
+        stack = "".join(traceback.format_exception(error, chain=False)) if self._record_content else None
+        facts = {"exception.type": kind, "exception.message": message, "exception.stacktrace": stack}
+        span.add_event("exception", _exportable(facts))
+
+
+def _encodable(text: str) -> str:
+    """Exporters write UTF-8, which has no lone surrogates."""
+    return text.encode(errors="replace").decode()
+
+
+def _exportable(values: Attributes) -> Attributes:
+    return {
+        name: _encodable(value) if isinstance(value, str) else value
+        for name, value in values.items()
+        if value is not None
+    }
+
+
+def _set(span: Span, values: Attributes) -> None:
+    span.set_attributes(_exportable(values))
