@@ -4,6 +4,7 @@ The public API is what this module, `adk_core.battery` and `adk_core.testing` li
 the hooks of `adk_core.hookspecs`.
 """
 
+from adk_core.artifacts.disk import DiskSpool
 from adk_core.conversation import (
     Artifact,
     Conversation,
@@ -81,6 +82,7 @@ __all__ = [
     "ConversationStore",
     "Delta",
     "Denial",
+    "DiskSpool",
     "Entry",
     "Event",
     "Generation",

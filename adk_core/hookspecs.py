@@ -273,9 +273,9 @@ def render_media(request: Request, proceed: Proceed, media: Media) -> Sequence[J
     """Render one piece of media, from a message or a tool result, as content blocks.
 
     A dict is a block in the wire's own shape. A `str` is a text block on every wire, and gets an
-    envelope unless the media is first-party. The battery renders what its model takes. For the rest
-    it raises `UnsupportedMediaError`, which you may catch around `proceed`; if nobody does, the
-    option `unsupported_media` decides.
+    envelope unless the media is first-party. The battery renders what its model takes, and the core
+    sends any other text file as text. The rest raises `UnsupportedMediaError`, which you may catch
+    around `proceed`; if nobody does, the option `unsupported_media` decides.
     """
 
 

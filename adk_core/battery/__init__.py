@@ -1,13 +1,19 @@
 """The toolkit for writing a battery. The bundled ones use nothing but this and `adk_core`."""
 
-from adk_core.battery.aliases import alias
-from adk_core.battery.alternation import alternate, as_turns
+from adk_core.battery.alternation import FILLER, alternate, as_turns
 from adk_core.battery.assembly import Assembly, assemble, finish_request, options_that_are_set
-from adk_core.battery.claude import can_constrain, constrained_output_schema, refuses_signature, signed_reasoning
+from adk_core.battery.claude import (
+    can_constrain,
+    constrained_output_schema,
+    may_think,
+    refuses_signature,
+    signed_reasoning,
+)
 from adk_core.battery.content import (
     base64_data,
     data_url,
     describe_media,
+    document_text,
     message_content,
     result_content,
     sanitize_filename,
@@ -22,15 +28,16 @@ from adk_core.battery.tools import ToolChoice, ToolDeclaration, declare_tools, o
 from adk_core.conversation.media import sanitize_mime_type
 from adk_core.conversation.trust import floor_trust_tier
 from adk_core.errors import ReasoningRefusedError
-from adk_core.jsonio import canonical as canonical_json
 from adk_core.jsonio import copy_json, json_text
+from adk_core.names import alias
 from adk_core.prompt.envelopes import neutralise_special_tokens, neutralise_tags
-from adk_core.prompt.thoughts import is_peer
+from adk_core.prompt.thoughts import canonical_fingerprint, is_peer
 from adk_core.strict import Range
 from adk_core.transport.failures import provider_error
 from adk_core.values.wire import Battery
 
 __all__ = [
+    "FILLER",
     "Assembly",
     "Battery",
     "JsonLinesDecoder",
@@ -48,19 +55,21 @@ __all__ = [
     "base64_data",
     "base_url",
     "can_constrain",
-    "canonical_json",
+    "canonical_fingerprint",
     "check_event_size",
     "constrained_output_schema",
     "copy_json",
     "data_url",
     "declare_tools",
     "describe_media",
+    "document_text",
     "finish_request",
     "floor_trust_tier",
     "header_from_environment",
     "http_request",
     "is_peer",
     "json_text",
+    "may_think",
     "message_content",
     "neutralise_special_tokens",
     "neutralise_tags",

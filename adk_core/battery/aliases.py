@@ -1,24 +1,11 @@
-"""Ids and names that every provider takes, for those that some provider does not."""
-
-import hashlib
-import re
+"""Call ids that are valid and unique in their request."""
 
 from adk_core.errors import PluginError
 from adk_core.hookspecs import hookimpl
+from adk_core.names import alias
 from adk_core.values.request import Request
 
-_VALID = re.compile(r"[A-Za-z0-9_-]+").fullmatch
-_INVALID = re.compile(r"[^A-Za-z0-9_-]")
 _VARIANTS = 100
-
-
-def alias(text: str, *, max_length: int = 64) -> str:
-    """`text` if it is 1 to `max_length` letters, digits, `_` and `-`; else such a text that depends on all of it."""
-    if len(text) <= max_length and _VALID(text):
-        return text
-    digest = hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:10]
-    stem = _INVALID.sub("_", text[: max(max_length - 11, 0)]) or "id"
-    return f"{stem}_{digest}"[-max_length:]
 
 
 @hookimpl

@@ -1,6 +1,7 @@
 """Claude's rules for signed reasoning and typed output, which are the same on every wire that serves it."""
 
 import re
+from collections.abc import Callable, Sequence
 
 from adk_core.battery.reasoning import payload_item
 from adk_core.battery.schemas import rewrite_schema, strict_schema
@@ -47,3 +48,26 @@ async def constrained_output_schema(request: Request) -> Json | None:
     named = Tool(name="output_type", handler=dict)
     schema = rewrite_schema(request, schema, named, inline=True, keywords=_OUTPUT_KEYWORDS)
     return strict_schema(schema, require_all=False) or schema
+
+
+def may_think(
+    request: Request,
+    turns: Sequence[Json],
+    *,
+    holds_results: Callable[[Json], bool],
+    is_thinking: Callable[[Json], bool],
+) -> bool:
+    """Whether thinking on a fixed budget can stay on, which it cannot in a tool exchange that began without it.
+
+    `holds_results` tests a turn and `is_thinking` a block. A `False` has been reported.
+    """
+    opening = None
+    for turn in reversed(turns):
+        if turn["role"] == "assistant":
+            opening = turn
+        elif not holds_results(turn):
+            break
+    if opening is None or any(map(is_thinking, opening["content"])):
+        return True
+    request.report("thinking_disabled", "This tool exchange began without thinking, so it goes on without.")
+    return False

@@ -14,6 +14,7 @@ from adk_core.jsonio import Json
 from adk_core.prompt.thoughts import is_peer
 from adk_core.values.request import Request, options_of
 
+_TEXT_TYPES = ("text/", "application/json", "application/xml", "application/yaml")
 _UNSAFE_IN_A_NAME = re.compile(r"[^\w .,()\[\]+=@-]+")
 
 
@@ -31,6 +32,16 @@ def data_url(media: Media) -> str:
     return f"data:{media.mime_type};base64,{base64_data(media)}"
 
 
+def document_text(media: Media) -> str | None:
+    """The text of a text file that is held as data; `None` for any other media."""
+    if not (media.data and media.mime_type.startswith(_TEXT_TYPES)):
+        return None
+    try:
+        return media.data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise UnsupportedMediaError("a text document must be in UTF-8") from None
+
+
 def describe_media(media: Media) -> str:
     """Name, type and size, for a model that will not get the media itself."""
     size = f", {len(media.data)} bytes" if media.data else ""
@@ -44,6 +55,10 @@ def distrusted(media: Media) -> Media:
 
 @hookimpl
 async def render_media(request: Request, media: Media) -> Sequence[Json | str]:
+    if (text := document_text(media)) is not None:
+        name = sanitize_filename(media.filename)
+        request.report("media_replaced", f"{name} is sent as text: the wire has no block for {media.mime_type}.")
+        return [text]
     held = "as data" if media.data else "by URL" if media.url else "by file id"
     raise UnsupportedMediaError(f"{request.battery}:{request.model} does not take {media.mime_type} {held}")
 

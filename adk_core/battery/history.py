@@ -12,13 +12,14 @@ from collections.abc import Callable, Sequence
 import attrs
 
 from adk_core import jsonio
-from adk_core.battery.aliases import CallIds, alias
+from adk_core.battery.aliases import CallIds
 from adk_core.battery.content import distrusted
 from adk_core.battery.reasoning import Thoughts
 from adk_core.battery.schemas import WRAPPER_KEY
 from adk_core.conversation import Entry, Message, Thought, ToolCall, ToolResult
 from adk_core.conversation.turns import Reply, Said, Turns
 from adk_core.jsonio import Json
+from adk_core.names import alias
 from adk_core.prompt.thoughts import is_compatible, is_peer
 from adk_core.values.request import Request, options_of
 

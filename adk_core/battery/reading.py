@@ -4,9 +4,9 @@ from typing import Any
 
 import attrs
 
-from adk_core.battery.aliases import alias
 from adk_core.battery.schemas import WRAPPER_KEY
 from adk_core.conversation import Entry, Message, ToolCall
+from adk_core.names import alias
 from adk_core.values.request import Request
 from adk_core.values.results import Generation
 

@@ -2,16 +2,16 @@
 
 import logging
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import attrs
 
 from adk_core.artifacts.tools import ARTIFACT_TOOL_NAMES
-from adk_core.battery.aliases import alias
-from adk_core.battery.schemas import needs_wrapper, wrapped
+from adk_core.battery.schemas import needs_wrapper, strict_schema, wrapped
 from adk_core.errors import OptionsError
 from adk_core.hookspecs import hookimpl
 from adk_core.jsonio import Json
+from adk_core.names import alias
 from adk_core.strict import suggestion
 from adk_core.tools.running import find_tool
 from adk_core.values.request import Request, options_of
@@ -20,23 +20,26 @@ from adk_core.values.tool import Tool
 _log = logging.getLogger("adk_core")
 
 
-class ToolDeclaration(NamedTuple):
-    """A tool with the name and schema that go on the wire."""
+@attrs.frozen
+class ToolDeclaration:
+    """A tool with the name and schema that go on the wire. `strict` is whether that schema can be enforced."""
 
     name: str
     description: str
     schema: Json
+    strict: bool
 
 
-class ToolChoice(NamedTuple):
+@attrs.frozen
+class ToolChoice:
     """`name` is the wire name of the tool that the mode `"tool"` forces."""
 
     mode: Literal["auto", "none", "required", "tool"]
     name: str = ""
 
 
-async def declare_tools(request: Request, tools: Sequence[Tool]) -> list[ToolDeclaration]:
-    """Alias each name and pass each schema through `render_tool_schema` and `sanitize_schema`."""
+async def declare_tools(request: Request, tools: Sequence[Tool], *, strict: bool = False) -> list[ToolDeclaration]:
+    """Alias each name and pass each schema through its hooks, and then with `strict` through `strict_schema`."""
     render, sanitize = request.hooks.render_tool_schema, request.hooks.sanitize_schema
     declared: dict[str, ToolDeclaration] = {}
     for tool in tools:
@@ -50,7 +53,12 @@ async def declare_tools(request: Request, tools: Sequence[Tool]) -> list[ToolDec
             request.report("schema_wrapped", f"The schema of {tool.name!r} has alternatives at its root.")
             request._call.wrapped.add(tool.name)
             schema = wrapped(schema)
-        declared[name] = ToolDeclaration(name, tool.description, await sanitize(schema=schema, tool=tool))
+        schema = await sanitize(schema=schema, tool=tool)
+        closed = strict_schema(schema) if strict else None
+        if strict and closed != schema:
+            change = "has closed objects and no optional property" if closed else "cannot be strict, so it is not"
+            request.report("schema_rewritten", f"The schema of {tool.name!r} {change}.")
+        declared[name] = ToolDeclaration(name, tool.description, closed or schema, closed is not None)
     return list(declared.values())
 
 
@@ -80,7 +88,7 @@ def choose_tool(request: Request, *, has_tools: bool) -> ToolChoice | None:
         nearest = suggestion(choice.name, (tool.name for tool in request.tools))
         raise OptionsError(f"Option tool_choice names {choice.name!r}, which is not offered.{nearest}")
     if has_tools:
-        return choice._replace(name=alias(choice.name)) if choice.name else choice
+        return ToolChoice("tool", alias(choice.name)) if choice.name else choice
     if choice.mode in ("required", "tool"):
         request.report("tool_choice_dropped", "tool_choice was left out, since what it forces is not offered.")
     return None

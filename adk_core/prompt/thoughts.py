@@ -46,9 +46,14 @@ async def render_thought(request: Request, thought: Thought) -> str:
     return envelope(request, "earlier_thought", thought.text, {})
 
 
-@hookimpl
-async def fingerprint_prefix(request: Request, previous: str, items: Sequence[Json]) -> str:
+def canonical_fingerprint(items: Sequence[Json], *, previous: str = "") -> str:
+    """SHA-256 of `previous` and the items' JSON, whatever the order of their keys. Payloads store it."""
     digest = hashlib.sha256(previous.encode())
     for start in range(0, len(items), 64):  # In pieces that fit the CPU's cache.
         digest.update(jsonio.canonical(items[start : start + 64]))
     return digest.hexdigest()
+
+
+@hookimpl
+async def fingerprint_prefix(request: Request, previous: str, items: Sequence[Json]) -> str:
+    return canonical_fingerprint(items, previous=previous)

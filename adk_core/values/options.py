@@ -19,7 +19,20 @@ ParserName = Literal["auto", "hermes", "gemma", "gpt_oss", "phi", "pythonic", "l
 Seconds = Annotated[float, Range(0.001)]
 
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+
+
+def _json_value(value: Any, _: Any) -> Any:
+    """What an option of type `Any` holds goes into a request, so it must be JSON."""
+    if jsonio.is_too_deep(value):
+        raise strict.Mismatch(jsonio.TOO_DEEP)
+    try:
+        return jsonio.copy_json(value)
+    except TypeError as error:
+        raise strict.Mismatch(f"expected JSON values ({error})") from None
+
+
 _converter = strict.make_converter()
+_converter.register_structure_hook_func(lambda kind: kind is Any, _json_value)
 
 
 class NamedTool(TypedDict):
@@ -114,10 +127,6 @@ class Options:
             raise OptionsError("Option self_identity must not be empty.")
         if computed := sorted(self.computed_fields & self.extra_body.keys()):
             raise OptionsError(f"Option extra_body cannot set {computed[0]!r}: the battery computes it.")
-        try:
-            jsonio.canonical(self.extra_body)
-        except (TypeError, RecursionError) as error:
-            raise OptionsError(f"Option extra_body must hold JSON values: {error}.") from None
         self.check()
 
     def _check_connection(self) -> None:

@@ -6,17 +6,15 @@ from adk_core import Entry, Json, Message, RenderedRequest, Request, Tool, ToolC
 from adk_core.battery import (
     ToolChoice,
     assemble,
+    can_constrain,
+    constrained_output_schema,
     copy_json,
     declare_tools,
     finish_request,
     is_peer,
-    json_text,
     message_content,
     options_that_are_set,
-    output_schema,
     result_content,
-    rewrite_schema,
-    strict_schema,
 )
 from adk_plugins.anthropic_messages.hosted import is_paused, running_container, without_loose_ends
 from adk_plugins.anthropic_messages.media import within_image_limit
@@ -24,23 +22,6 @@ from adk_plugins.anthropic_messages.options import WIRE_OPTIONS, AnthropicOption
 from adk_plugins.anthropic_messages.reasoning import settle_thinking
 from adk_plugins.anthropic_messages.turns import add_trailing, arrange, mark_for_caching
 from adk_plugins.anthropic_messages.wire import text_block
-
-# What constrained decoding takes. The core still checks the answer against the whole type.
-_OUTPUT_KEYWORDS = frozenset(
-    {
-        "type",
-        "properties",
-        "required",
-        "additionalProperties",
-        "items",
-        "anyOf",
-        "enum",
-        "const",
-        "description",
-        "title",
-    }
-)
-_OUTPUT = Tool(name="output_type", handler=dict)  # Names the schema in repairs.
 
 
 def _blocks(content: Sequence[Json | str]) -> list[Json]:
@@ -86,18 +67,14 @@ def _tool_choice(choice: ToolChoice, options: AnthropicOptions) -> Json:
 
 async def _output_config(request: Request) -> Json:
     config = options_that_are_set(request, ("effort",))
-    if schema := await output_schema(request):
-        schema = rewrite_schema(request, schema, _OUTPUT, inline=True, keywords=_OUTPUT_KEYWORDS)
-        config["format"] = {"type": "json_schema", "schema": strict_schema(schema, require_all=False) or schema}
+    if schema := await constrained_output_schema(request):
+        config["format"] = {"type": "json_schema", "schema": schema}
     return config
 
 
 @hookimpl
 def accepts_output_schema(request: Request, schema: Json) -> bool:
-    """The API takes neither open objects nor recursion, which is all that the core uses `$ref` for."""
-    if not request.options.native_output or '"$ref":' in json_text(schema):
-        return False
-    return strict_schema(schema, require_all=False) is not None
+    return bool(request.options.native_output) and can_constrain(schema)
 
 
 @hookimpl
@@ -135,8 +112,12 @@ async def render_tool_result(request: Request, result: ToolResult, call: ToolCal
 @hookimpl
 async def render_tools(request: Request, tools: Sequence[Tool]) -> Sequence[Json]:
     rendered = [
-        {"name": name, **({"description": description} if description else {}), "input_schema": schema}
-        for name, description, schema in await declare_tools(request, tools)
+        {
+            "name": tool.name,
+            **({"description": tool.description} if tool.description else {}),
+            "input_schema": tool.schema,
+        }
+        for tool in await declare_tools(request, tools)
     ]
     hosted: list[Json] = copy_json(request.options.hosted_tools)
     return [*rendered, *hosted]

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 import attrs
 
 from adk_core import Entry, Json, Media, Message, Request, ToolResult, UnsupportedMediaError, hookimpl
-from adk_core.battery import base64_data, describe_media, sanitize_filename
+from adk_core.battery import base64_data, describe_media, document_text, sanitize_filename
 
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-_TEXT_TYPES = ("text/", "application/json", "application/xml", "application/yaml")
 _IMAGE_BYTES = 5 * 2**20 * 3 // 4  # 5 MB as base64
 _IMAGES = 100
 
@@ -23,11 +22,8 @@ def render_media(media: Media) -> Sequence[Json | str] | None:
         return [{"type": "image", "source": _source(media)}]
     if media.mime_type == "application/pdf" or (media.file_id and media.mime_type == "text/plain"):
         source = _source(media)
-    elif media.data and media.mime_type.startswith(_TEXT_TYPES):
-        try:
-            source = {"type": "text", "media_type": "text/plain", "data": media.data.decode("utf-8-sig")}
-        except UnicodeDecodeError:
-            raise UnsupportedMediaError("a text document must be UTF-8") from None
+    elif (text := document_text(media)) is not None:
+        source = {"type": "text", "media_type": "text/plain", "data": text}
     else:
         return None
     title = {"title": sanitize_filename(media.filename)} if media.filename else {}

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from adk_core import Json, Request, Thought, hookimpl
-from adk_core.battery import replayable_thought, signed_reasoning
+from adk_core.battery import may_think, replayable_thought, signed_reasoning
 from adk_plugins.anthropic_messages.hosted import is_paused
 from adk_plugins.anthropic_messages.wire import THINKING_BLOCKS, holds_results
 
@@ -36,8 +36,8 @@ async def render_reasoning(
 def settle_thinking(request: Request, body: Json) -> None:
     """Claude cannot start to think in the middle of its turn, nor think and be forced to call a tool."""
     mode = body.get("thinking", {}).get("type", "disabled")
-    if mode == "enabled" and _is_claude(request) and _began_without_thinking(body["messages"]):
-        request.report("thinking_disabled", "Thinking is off until the open turn ends, since it began without.")
+    has_budget = mode == "enabled" and _is_claude(request)
+    if has_budget and not may_think(request, body["messages"], holds_results=holds_results, is_thinking=_is_thinking):
         del body["thinking"]
     elif mode != "disabled" and (choice := body.get("tool_choice", {})).get("type") in ("any", "tool"):
         request.report("tool_choice_dropped", "tool_choice is sent as 'auto': thinking rules out forcing a tool.")
@@ -45,11 +45,5 @@ def settle_thinking(request: Request, body: Json) -> None:
         choice["type"] = "auto"
 
 
-def _began_without_thinking(turns: Sequence[Json]) -> bool:
-    opening = None
-    for turn in reversed(turns):
-        if turn["role"] == "assistant":
-            opening = turn
-        elif not holds_results(turn):
-            break
-    return opening is not None and not any(block.get("type") in THINKING_BLOCKS for block in opening["content"])
+def _is_thinking(block: Json) -> bool:
+    return block.get("type") in THINKING_BLOCKS

@@ -6,7 +6,7 @@ Turns and tools are reused from step to step, so whatever changes here is copied
 from collections.abc import Sequence
 
 from adk_core import Json, Request, hookimpl
-from adk_core.battery import RenderedReply, alternate, as_turns
+from adk_core.battery import FILLER, RenderedReply, alternate, as_turns
 from adk_plugins.anthropic_messages.hosted import is_paused
 from adk_plugins.anthropic_messages.wire import THINKING_BLOCKS, holds_results, is_server_call, text_block
 
@@ -20,8 +20,10 @@ def arrange(request: Request, reply: RenderedReply) -> list[Json]:
         if turn["role"] == "user":
             blocks.sort(key=lambda block: block.get("type") != "tool_result")
         elif blocks[-1].get("type") in THINKING_BLOCKS:
-            request.report("filler_added", "A turn cannot end in thinking, so '.' follows.", entry=reply.parts[-1][0])
-            blocks.append(text_block("."))
+            request.report(
+                "filler_added", f"A turn cannot end in thinking, so {FILLER!r} follows.", entry=reply.parts[-1][0]
+            )
+            blocks.append(text_block(FILLER))
     return turns
 
 

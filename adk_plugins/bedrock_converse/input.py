@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from adk_core import Entry, Json, Message, RenderedRequest, Request, ToolCall, ToolResult, hookimpl
 from adk_core.battery import (
+    FILLER,
     assemble,
     can_constrain,
     constrained_output_schema,
@@ -21,7 +22,7 @@ from adk_plugins.bedrock_converse.options import BedrockOptions
 from adk_plugins.bedrock_converse.reasoning import settle_thinking, thinking_setting
 from adk_plugins.bedrock_converse.tools import placeholder_config, tool_config
 from adk_plugins.bedrock_converse.turns import add_cache_points, add_trailing, arrange
-from adk_plugins.bedrock_converse.wire import FILLER, Guardrail, text_block
+from adk_plugins.bedrock_converse.wire import Guardrail, text_block
 
 _INFERENCE_FIELDS = {
     "max_tokens": "maxTokens",

@@ -25,11 +25,7 @@ def render_media(request: Request, media: Media) -> Sequence[Json | str] | None:
     if media.data and kind in _MOST_BYTES and len(media.data) > _MOST_BYTES[kind]:
         raise UnsupportedMediaError(f"it has {len(media.data):,} bytes, and Converse takes {_MOST_BYTES[kind]:,}")
     if wire_format is None:
-        if not (media.data and (media.mime_type.startswith("text/") or media.mime_type == "application/json")):
-            return None
-        name = sanitize_filename(media.filename)
-        request.report("media_replaced", f"{name} is sent as text: Converse has no format for {media.mime_type}.")
-        return [media.data.decode(errors="replace")]
+        return None
     address = media.url or media.file_id or ""
     if media.data:
         block: Json = {"format": wire_format, "source": {"bytes": base64_data(media)}}

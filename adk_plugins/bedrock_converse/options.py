@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal
 import attrs
 
 from adk_core import Options, OptionsError
-from adk_core.battery import Range, canonical_json
+from adk_core.battery import Range
 from adk_plugins.bedrock_converse.families import FamilyName
 from adk_plugins.bedrock_converse.wire import Guardrail
 
@@ -48,8 +48,3 @@ class BedrockOptions(Options):
             self.guardrail["identifier"] and re.fullmatch("[1-9][0-9]{0,7}|DRAFT", self.guardrail["version"])
         ):
             raise OptionsError("Option guardrail needs an identifier, and a version such as '1' or 'DRAFT'.")
-        for name in ("additional_model_request_fields", "hosted_tools"):
-            try:
-                canonical_json(getattr(self, name))
-            except (TypeError, RecursionError) as error:
-                raise OptionsError(f"Option {name} must hold JSON values: {error}.") from None

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from adk_core import Json, Request, Thought, hookimpl
-from adk_core.battery import replayable_thought, signed_reasoning
+from adk_core.battery import may_think, replayable_thought, signed_reasoning
 from adk_plugins.bedrock_converse.families import family_of, find_family
 from adk_plugins.bedrock_converse.wire import holds_results
 
@@ -55,7 +55,7 @@ def settle_thinking(request: Request, fields: Json, turns: Sequence[Json]) -> No
     """With a fixed budget, Claude refuses to go on with a tool exchange that does not open with its reasoning."""
     if thinking_setting(request, fields).get("type") != "enabled":
         return
-    opening = turns[_open_exchange(turns) :][:1]
-    if opening and not any("reasoningContent" in block for block in opening[0]["content"]):
-        request.report("thinking_disabled", "This tool exchange began without thinking, so it goes on without.")
+    if not may_think(
+        request, turns, holds_results=holds_results, is_thinking=lambda block: "reasoningContent" in block
+    ):
         del fields["thinking"]

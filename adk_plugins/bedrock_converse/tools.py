@@ -20,7 +20,7 @@ async def render_tools(request: Request, tools: Sequence[Tool]) -> Sequence[Json
     if request.options.tool_choice == "none" and (tools or hosted):
         request.report("tool_choice_dropped", "Converse has no tool_choice 'none', so the tools are left out instead.")
         return []
-    rendered = [_tool_spec(*declaration) for declaration in await declare_tools(request, tools)]
+    rendered = [_tool_spec(tool.name, tool.description, tool.schema) for tool in await declare_tools(request, tools)]
     return rendered + copy_json(hosted) if hosted else rendered
 
 

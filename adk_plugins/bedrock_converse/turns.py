@@ -6,9 +6,9 @@ Turns are reused from step to step, so one that changes here is replaced by a co
 from collections.abc import Sequence
 
 from adk_core import Json, Opaque, Request, hookimpl
-from adk_core.battery import RenderedReply, alternate, as_turns
+from adk_core.battery import FILLER, RenderedReply, alternate, as_turns
 from adk_plugins.bedrock_converse.families import Family, family_of
-from adk_plugins.bedrock_converse.wire import FILLER, holds_results, text_block
+from adk_plugins.bedrock_converse.wire import holds_results, text_block
 
 _MOST_CACHE_POINTS = 4
 

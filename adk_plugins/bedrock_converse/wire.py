@@ -4,8 +4,6 @@ from typing import Literal, NotRequired, TypedDict
 
 from adk_core import Json
 
-FILLER = "."
-
 _OFFICE = "application/vnd.openxmlformats-officedocument"
 FORMATS = {
     "image/png": "png",

@@ -96,14 +96,10 @@ async def render_tool_result(request: Request, result: ToolResult, call: ToolCal
 @hookimpl
 async def render_tools(request: Request, tools: Sequence[Tool]) -> Sequence[Json]:
     rendered = []
-    for name, description, schema in await declare_tools(request, tools):
+    for tool in await declare_tools(request, tools, strict=request.options.strict):
         # The description is sent even when empty, since some chat templates index it.
-        function: Json = {"name": name, "description": description, "parameters": schema}
+        function: Json = {"name": tool.name, "description": tool.description, "parameters": tool.schema}
         if request.options.strict:
-            closed = strict_schema(schema)
-            function |= {"parameters": closed or schema, "strict": closed is not None}
-            if closed != schema:
-                change = "has closed objects and no optional property" if closed else "cannot be strict, so it is not"
-                request.report("schema_rewritten", f"The schema of {name!r} {change}.")
+            function["strict"] = tool.strict
         rendered.append({"type": "function", "function": function})
     return rendered

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from adk_core import Json, Media, Request, UnsupportedMediaError, hookimpl
+from adk_core import Json, Media, Request, hookimpl
 from adk_core.battery import base64_data, data_url, sanitize_filename
 
 _AUDIO_FORMATS = {"audio/wav": "wav", "audio/mpeg": "mp3"}
@@ -25,9 +25,4 @@ def render_media(request: Request, media: Media) -> Sequence[Json | str] | None:
     if media.mime_type == "application/pdf":
         filename = sanitize_filename(media.filename or "document.pdf")
         return [{"type": "file", "file": {"filename": filename, "file_data": data_url(media)}}]
-    if media.mime_type.startswith("text/") or media.mime_type in ("application/json", "application/xml"):
-        try:
-            return [media.data.decode()]
-        except UnicodeDecodeError:
-            raise UnsupportedMediaError("a text document is sent as text, and this one is not UTF-8") from None
     return None

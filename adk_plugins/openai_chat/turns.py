@@ -6,10 +6,8 @@ Items are reused from one step to the next, so nothing here changes one in place
 from collections.abc import Sequence
 
 from adk_core import Json, Request, ToolCall, hookimpl
-from adk_core.battery import RenderedReply
+from adk_core.battery import FILLER, RenderedReply
 from adk_plugins.openai_chat.wire import as_content, as_parts, demands_alternation
-
-_FILLER = "."
 
 
 def joined(messages: Sequence[Json]) -> Json:
@@ -60,8 +58,8 @@ async def enforce_alternation(request: Request, turns: Sequence[Json]) -> Sequen
 
 
 def _filler(request: Request, role: str, where: str) -> Json:
-    request.report("filler_added", f"A {role} message that says {_FILLER!r} was added {where}.")
-    return {"role": role, "content": _FILLER}
+    request.report("filler_added", f"A {role} message that says {FILLER!r} was added {where}.")
+    return {"role": role, "content": FILLER}
 
 
 def _alternating(request: Request, messages: Sequence[Json], *, may_merge: bool) -> list[Json]:

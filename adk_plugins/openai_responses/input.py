@@ -103,14 +103,8 @@ async def render_tool_result(request: Request, result: ToolResult, call: ToolCal
 async def render_tools(request: Request, tools: Sequence[Tool]) -> Sequence[Json]:
     options: OpenAIOptions = request.options
     rendered = []
-    for name, description, schema in await declare_tools(request, tools):
-        closed = strict_schema(schema) if options.strict else None
-        if options.strict and closed != schema:
-            change = "has closed objects and no optional property" if closed else "cannot be strict, so it is not"
-            request.report("schema_rewritten", f"The schema of {name!r} {change}.")
+    for tool in await declare_tools(request, tools, strict=options.strict):
         # `strict` is always sent: without it the API fills optional arguments with empty text.
-        tool = {"type": "function", "name": name, "parameters": closed or schema, "strict": closed is not None}
-        if description:
-            tool["description"] = description
-        rendered.append(tool)
+        item = {"type": "function", "name": tool.name, "parameters": tool.schema, "strict": tool.strict}
+        rendered.append(item | {"description": tool.description} if tool.description else item)
     return rendered + copy_json(options.hosted_tools) if options.hosted_tools else rendered

@@ -51,7 +51,7 @@ async def test_an_invalid_answer_and_then_a_valid_one_give_the_value(fake, conne
     async with connect(fake, tools=[census], output_type=City, options={"stream": stream}).stream("Go.") as run:
         text = "".join([event.text async for event in run if isinstance(event, TextDelta)])
     assert run.result.output == City("Oslo", 7) and text.endswith(run.result.text)
-    assert b'"people"' in server.requests[0].body and b"final_answer" not in server.requests[0].body
+    assert b"people" in server.requests[0].body and b"final_answer" not in server.requests[0].body
     assert b"Expected `int`, got `str`" in server.requests[2].body
     assert [fake.problems(request.json) for request in server.requests] == [[]] * 3
 

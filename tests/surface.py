@@ -1,0 +1,100 @@
+"""Lists the public API, a fact to a line. `python -m tests.surface` adds what is new to the pinned list."""
+
+import argparse
+import importlib
+import inspect
+import pkgutil
+import re
+import typing
+from pathlib import Path
+
+import attrs
+
+import adk_plugins
+from adk_core import Event
+from adk_core.cli.parser import _parser
+from adk_core.dispatch.links import PARAMETERS
+
+ROOT = Path(__file__).parents[1]
+PINNED = ROOT / "tests" / "samples" / "public-api.txt"
+MODULES = ["adk_core", "adk_core.battery", "adk_core.testing"]
+MODULES += [f"adk_plugins.{each.name}" for each in pkgutil.iter_modules(adk_plugins.__path__)]
+_MADE_BY_THE_CORE = ("Request", "RunStream", "ToolContext", "Assembly", "RenderedReply", "ToolDeclaration", "ModelCall")
+_DUNDERS = ("__aenter__", "__aiter__", "__call__", "__add__")
+_CODE = re.compile(r'\.report\(\s*"(\w+)"|"((?:waiting|unanswered)_call)"')
+
+
+def sources(*packages):
+    return [path for package in packages for path in sorted((ROOT / package).rglob("*.py"))]
+
+
+def repair_codes():
+    texts = (path.read_text(encoding="utf-8") for path in sources("adk_core", "adk_plugins"))
+    return {"".join(found) for text in texts for found in _CODE.findall(text)}
+
+
+def _parameters(name, function):
+    parameters = [each for each in inspect.signature(function).parameters.values() if each.name != "self"]
+    for position, each in enumerate(parameters):
+        if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
+            unpacked = getattr(each.annotation, "__args__", [None])[0]
+            yield from (f"{name}({key}=)" for key in getattr(unpacked, "__optional_keys__", ()))
+            continue
+        place = "" if each.kind is each.KEYWORD_ONLY else f"{position}: "
+        plain = isinstance(each.default, str | int | float | None) and each.default is not attrs.NOTHING
+        default = "" if each.default is each.empty else f"={each.default!r}" if plain else "="
+        yield f"{name}({place}{each.name}{default})"
+
+
+def _class(name, cls):
+    ours = [base for base in cls.__mro__ if base.__module__.startswith("adk_")]
+    yield from (f"{name} is a {base.__name__}" for base in ours[1:] if not base.__name__.startswith("_"))
+    if issubclass(cls, Event) and cls is not Event:
+        yield f"{name}.type == {cls.type!r}"
+    if (
+        cls.__name__ not in _MADE_BY_THE_CORE
+        and inspect.isfunction(cls.__init__)
+        and "__init__" in vars(cls)
+        and not getattr(cls, "_is_protocol", False)
+    ):
+        yield from _parameters(name, cls.__init__)
+    for member in sorted({key for base in ours for key in vars(base)}):
+        if member in _DUNDERS or not member.startswith("_"):
+            yield f"{name}.{member}"
+            if member in vars(cls) and inspect.isroutine(value := getattr(cls, member)):
+                overloads = typing.get_overloads(value) or [value]
+                yield from (line for each in overloads for line in _parameters(f"{name}.{member}", each))
+
+
+def _flags(name, parser):
+    for action in parser._actions:
+        if isinstance(action, argparse._SubParsersAction):
+            yield from (
+                line for command, child in action.choices.items() for line in _flags(f"{name} {command}", child)
+            )
+        else:
+            yield from (f"{name} {flag}" for flag in action.option_strings or [action.dest.upper()])
+
+
+def surface():
+    lines = {*_flags("adk-core", _parser()), *(f"repair {code}" for code in repair_codes())}
+    lines |= {f"hook {hook}({name})" for hook, names in PARAMETERS.items() for name in names or [""]}
+    for module in map(importlib.import_module, MODULES):
+        for export in module.__all__:
+            name, value = f"{module.__name__}.{export}", getattr(module, export)
+            lines.add(name)
+            if inspect.isclass(value) and value.__module__.startswith("adk_"):
+                lines.update(_class(name, value))
+            elif inspect.isfunction(value):
+                lines.update(
+                    line for each in typing.get_overloads(value) or [value] for line in _parameters(name, each)
+                )
+    return lines
+
+
+def pinned():
+    return set(PINNED.read_text(encoding="utf-8").splitlines())
+
+
+if __name__ == "__main__":
+    PINNED.write_text("\n".join(sorted(pinned() | surface())) + "\n", encoding="utf-8")

@@ -1,0 +1,68 @@
+import ast
+import functools
+import inspect
+import re
+
+import adk_core
+from adk_core import battery, hookspecs
+from adk_plugins.bedrock_converse import BedrockOptions
+from adk_plugins.openai_responses import OpenAIOptions
+from tests import hook_reference, surface
+
+DOCS = surface.ROOT / "docs"
+
+
+def test_nothing_that_was_released_has_changed_or_gone():
+    assert sorted(surface.pinned() - surface.surface()) == []
+
+
+def test_nothing_is_public_by_accident():
+    assert sorted(surface.surface() - surface.pinned()) == [], "if it is meant for good, run: python -m tests.surface"
+
+
+def test_the_fingerprint_that_payloads_store_never_changes():
+    items = [{"b": number, "a": "é"} for number in range(100)]
+    assert (
+        battery.canonical_fingerprint(items, previous="p")
+        == "40b9330949aeeb9bc5ff3a35d0c55ceef34d517af695081ed4ec971b5d016202"
+    )
+
+
+def test_bundled_plugins_touch_nothing_private_of_the_core():
+    private = {name for path in surface.sources("adk_core") for name in re.findall(r"\.(_[a-z]\w+)", path.read_text())}
+    touched = [
+        f"{path.name}: {ast.unparse(node)}"
+        for path in surface.sources("adk_plugins")
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        if isinstance(node, ast.Attribute) and node.attr in private and ast.unparse(node.value) != "self"
+    ]
+    assert "_call" in private and touched == []
+
+
+def test_the_manual_lists_exactly_the_repair_codes():
+    assert set(re.findall(r"^\| `(\w+)` \|", (DOCS / "repairs.md").read_text(), re.MULTILINE)) == surface.repair_codes()
+
+
+def test_the_hook_reference_is_up_to_date():
+    assert hook_reference.PAGE.read_text(encoding="utf-8") == hook_reference.page(), (
+        "run: python -m tests.hook_reference"
+    )
+
+
+def test_every_python_name_in_the_table_of_typescript_names_exists():
+    scope = {name: getattr(adk_core, name) for name in adk_core.__all__}
+    scope |= {
+        "battery": battery,
+        "hookspecs": hookspecs,
+        "OpenAIOptions": OpenAIOptions,
+        "BedrockOptions": BedrockOptions,
+    }
+    cells = [
+        line.split("|")[2] for line in (DOCS / "from-typescript.md").read_text().splitlines() if line.startswith("|")
+    ]
+    names = re.findall(r"`([\w.]+)(?:\((\w+)\))?`", " ".join(cells))
+    assert len(names) == " ".join(cells).count("`") // 2 > 80
+    for path, parameter in names:
+        first, *rest = path.split(".")
+        found = functools.reduce(getattr, rest, scope[first])
+        assert not parameter or parameter in inspect.signature(found).parameters
