@@ -1,5 +1,6 @@
 """Queries JSON by path. This module imports the JSONPath library, so it is imported on first use."""
 
+import asyncio
 import functools
 import itertools
 from typing import Any
@@ -10,7 +11,7 @@ from jsonpath.function_extensions import ExpressionType, FilterFunction
 
 from adk_core import jsonio, limits
 from adk_core.artifacts.output import Page, QueryError
-from adk_core.artifacts.patterns import Deadline, check_length, compile_pattern, seconds_for
+from adk_core.artifacts.patterns import Deadline, check_length, compile_pattern
 from adk_core.artifacts.sources import Source
 
 _LONGEST_PATH = 500
@@ -31,16 +32,13 @@ class _Matcher(FilterFunction):
         if not isinstance(value, str) or not isinstance(pattern, str):
             return False
         find = getattr(self._compile(pattern), self._method)
-        return find(value, concurrent=True, timeout=self._deadline.left()) is not None
+        return find(value, concurrent=True, timeout=min(self._deadline.left(), limits.QUERY_SECONDS)) is not None
 
 
 def _bounded_environment(size: int) -> jsonpath.JSONPathEnvironment:
     """One that raises `TimeoutError` once a query has used more time, or made more nodes, than `size` bytes justify."""
-    deadline, steps, most_steps = (
-        Deadline(limits.QUERY_SECONDS + seconds_for(size)),
-        itertools.count(),
-        100_000 + 2 * size,
-    )
+    deadline = Deadline(limits.QUERY_SECONDS + limits.JSON_QUERY_SECONDS_PER_MIB * size / limits.MIB)
+    steps, most_steps = itertools.count(), 100_000 + 2 * size
 
     def step() -> None:
         if (taken := next(steps)) > most_steps:
@@ -79,14 +77,15 @@ async def query_json(source: Source, path: str, skip: int) -> str:
         raise QueryError(f"The artifact is over the limit of {most} MiB for JSON queries. Search or read it as text.")
     data = b"".join([chunk async for chunk in source.chunks()])
     try:
-        return await anyio.to_thread.run_sync(_query, data, path, skip, abandon_on_cancel=True)
+        # Only the library's async methods make their nodes with `match_class`. They never yield, so they get a thread.
+        return await anyio.to_thread.run_sync(lambda: asyncio.run(_query(data, path, skip)), abandon_on_cancel=True)
     except (TimeoutError, MemoryError, RecursionError):
         raise QueryError("The query takes too long or goes too deep. Use fewer '..' and simpler filters.") from None
     except jsonpath.JSONPathError as error:
         raise QueryError(f"The JSONPath (RFC 9535, such as $.items[0].name) fails: {error.message:.200}.") from None
 
 
-def _query(data: bytes, path: str, skip: int) -> str:
+async def _query(data: bytes, path: str, skip: int) -> str:
     compiled = _bounded_environment(len(data)).compile(path.strip())
     try:
         document = jsonio.decode(data)
@@ -94,8 +93,9 @@ def _query(data: bytes, path: str, skip: int) -> str:
         raise QueryError(f"The artifact is not JSON ({error!s:.200}). Search or read it as text.") from None
     if not isinstance(document, dict | list):
         raise QueryError("The artifact is a single JSON value, with no paths in it. Search or read it as text.")
-    page = Page()
-    for index, found in enumerate(compiled.finditer(document)):
+    page, index = Page(), -1
+    async for found in await compiled.finditer_async(document):
+        index += 1
         if index < skip:
             continue
         row = f"{found.path[:_LONGEST_PATH]}: {jsonio.json_text(found.obj)}"

@@ -10,8 +10,6 @@ from adk_core.artifacts.output import QueryError
 if TYPE_CHECKING:
     import regex
 
-TOO_SLOW = "The query takes too long. Simplify it: avoid a repeat inside a repeat, and start with plain text."
-
 _ESCAPE = re.compile(r"\\.", re.DOTALL)
 _REFUSED = re.compile(r"\(\?(?:[R&#]|[+-]?\d|P[>&]|[\w-]*x[\w-]*[:)])")
 _REPEAT = re.compile(r"(?<=(.))(?:\+|\{([0-9]+))", re.DOTALL)
@@ -63,7 +61,3 @@ class Deadline:
         if (left := self._end - time.thread_time()) <= 0:
             raise TimeoutError
         return left
-
-
-def seconds_for(size: int) -> float:
-    return limits.QUERY_SECONDS_PER_MIB * size / limits.MIB

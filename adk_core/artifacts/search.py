@@ -7,12 +7,13 @@ import anyio
 
 from adk_core import limits
 from adk_core.artifacts.output import Page, QueryError, label, position
-from adk_core.artifacts.patterns import TOO_SLOW, Deadline, compile_pattern, seconds_for
+from adk_core.artifacts.patterns import Deadline, compile_pattern
 from adk_core.artifacts.sources import Piece, Source
 
 _SHOWN = 400  # A longer line is shown as an excerpt for each match.
 _BEFORE = 100
 _OVERLAP = 8192  # A match up to this long is found even where a long line was cut into pieces.
+_SECONDS_PER_LINE = 20e-6  # With very short lines, starting each search is most of the work.
 _SPECIAL = re.compile(r"[\\.^$*+?{}\[\]|()]")
 
 
@@ -31,8 +32,10 @@ class _Search:
         self._carried = text[-2 * _OVERLAP :] if piece.goes_on else ""
         if self._literal in text:
             # Time is earned by getting on, but cannot be saved up, so a pattern that is stuck fails soon anywhere.
-            deadline = Deadline(min(self._seconds + seconds_for(len(piece.text)), limits.QUERY_SECONDS))
-            for line, words in enumerate(text.split("\n"), piece.line):
+            lines = text.split("\n")
+            earned = limits.SEARCH_SECONDS_PER_MIB * len(piece.text) / limits.MIB + _SECONDS_PER_LINE * len(lines)
+            deadline = Deadline(min(self._seconds, limits.QUERY_SECONDS) + earned)
+            for line, words in enumerate(lines, piece.line):
                 if not self._line(line, column if line == piece.line else 1, words, piece.goes_on, deadline):
                     return False
             self._seconds = deadline.left()
@@ -68,7 +71,7 @@ async def grep(source: Source, pattern: str, ignore_case: bool, start_line: int,
             try:
                 fitted = await anyio.to_thread.run_sync(search.feed, piece, abandon_on_cancel=True)
             except (TimeoutError, MemoryError):
-                raise QueryError(TOO_SLOW) from None
+                raise QueryError("The pattern takes too long. Simplify it: avoid a repeat inside a repeat.") from None
             if not fitted:
                 return search.page.cut(f"For more matches, call artifact_grep with {position(*search.next)}.")
     return search.page.whole("No line matches.")
