@@ -1,0 +1,177 @@
+"""One connection, from its start to its end.
+
+The SDK's contexts must be entered and left in one task, and the runs that share them come and go. So
+a connection has a task of its own, which no run's cancellation reaches and which `close_all` ends.
+"""
+
+import asyncio
+import contextvars
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager, nullcontext, suppress
+from typing import Any
+
+import anyio
+from anyio.abc import ObjectSendStream
+
+from adk_plugins.mcp.errors import McpServerError, describe
+from adk_plugins.mcp.transports import Http, Stdio, Streams
+from mcp import Client, types
+from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+
+_MAX_PAGES = 1_000
+_FAREWELL_SECONDS = 5  # for ending an HTTP session; the SDK bounds the stopping of a process itself
+
+
+class Connection:
+    """It starts at once. When `is_usable` turns false it is never used again, and ends as its last user leaves."""
+
+    def __init__(self, transport: Stdio | Http, timeout: float) -> None:
+        self.is_usable = True
+        self._timeout = timeout
+        self._client: Client | None = None
+        self._failure = "it was closed"
+        self._settled = asyncio.Event()  # It has started, or failed to and left nothing behind.
+        self._life = anyio.CancelScope(deadline=anyio.current_time() + timeout)
+        self._users = 0
+        self._tools: list[types.Tool] = []
+        self._changes = 0
+        self._listed_at = -1  # the count of changes when `_tools` was asked for
+        self._listing = asyncio.Lock()
+        self._listed = asyncio.Event()
+        # An empty context, or the first run's variables and trace would stay with the connection.
+        self.task = asyncio.create_task(self._live(transport), context=contextvars.Context())
+        self.task.add_done_callback(self._ended)
+
+    @asynccontextmanager
+    async def use(self) -> AsyncIterator[Client]:
+        self._users += 1
+        try:
+            await self._settled.wait()
+            if self._client is None:
+                raise McpServerError(self._failure)
+            yield self._client
+        except (ConnectionClosedError, SessionNotFoundError):
+            self.is_usable = False  # Over HTTP, other calls may still be getting their answers.
+            raise
+        finally:
+            self._users -= 1
+            if not self.is_usable and not self._users:
+                self.stop()
+
+    async def tools(self) -> list[types.Tool]:
+        """The same list object, until the server says that its list has changed."""
+        if self._listed_at != self._changes:
+            async with self.use() as client:
+                with anyio.move_on_after(self._timeout) as scope:
+                    await self._list(client)
+                if scope.cancelled_caught:
+                    raise McpServerError(self._too_slow())
+        return self._tools
+
+    def stop(self) -> None:
+        self.is_usable = False
+        self._life.cancel()
+
+    def _too_slow(self) -> str:
+        return f"no answer within connect_timeout ({self._timeout:g} s)"
+
+    def _ended(self, task: object) -> None:
+        self.is_usable = False
+        self._settled.set()
+
+    async def _live(self, transport: Stdio | Http) -> None:
+        hints: dict[str, None] = {}
+        try:
+            with anyio.CancelScope() as farewell:
+                # Opened outside `_life`, so that a process is never abandoned half spawned.
+                async with transport.open(hints) as streams:
+                    try:
+                        with self._life:
+                            await self._serve(streams)
+                        if self.is_usable:
+                            self._failure = self._too_slow()
+                    finally:
+                        self.is_usable = False
+                        farewell.deadline = anyio.current_time() + _FAREWELL_SECONDS
+        except Exception as error:
+            self._failure = describe(error)
+        if hints:
+            self._failure += f" ({', '.join(hints)})"
+
+    async def _serve(self, streams: Streams) -> None:
+        incoming, outgoing = streams
+        sink, relayed = anyio.create_memory_object_stream[Any]()
+        client = Client(nullcontext((relayed, outgoing)), message_handler=self._on_message, cache=None)
+        async with sink, relayed, anyio.create_task_group() as group:
+            group.start_soon(self._relay, incoming, sink)
+            async with client, anyio.create_task_group() as watchers:
+                watchers.start_soon(self._watch, client)
+                await self._list(client)
+                self._client, self._life.deadline = client, float("inf")
+                self._settled.set()
+                await anyio.sleep_forever()
+
+    async def _relay(self, incoming: Any, sink: ObjectSendStream[Any]) -> None:
+        """The SDK tells nobody of a server that exits between calls, so its messages pass through here."""
+        async with sink:
+            async for message in incoming:
+                await sink.send(message)
+        self.is_usable = False
+        if self._client is not None and not self._users:
+            self.stop()
+
+    async def _on_message(self, message: object) -> None:
+        if isinstance(message, types.ToolListChangedNotification):
+            self._changes += 1
+
+    async def _watch(self, client: Client) -> None:
+        """Since protocol 2026-07-28, a server announces changes only to those who subscribe."""
+        offered = client.server_capabilities.tools
+        with suppress(ListenNotSupportedError):
+            while offered and offered.list_changed:
+                with suppress(MCPError, SubscriptionLost):
+                    async with client.listen(tools_list_changed=True) as changes:
+                        self._changes += 1  # Nothing is replayed, so one may have been missed.
+                        async for _ in changes:
+                            self._changes += 1
+                self._changes += 1
+                self._listed.clear()
+                await self._listed.wait()  # A server that is down is not polled while nobody needs it.
+
+    async def _list(self, client: Client) -> None:
+        async with self._listing:
+            if self._listed_at != (changes := self._changes):
+                self._tools, self._listed_at = await _all_pages(client), changes
+                self._listed.set()
+
+
+async def _all_pages(client: Client) -> list[types.Tool]:
+    tools: list[types.Tool] = []
+    cursor, seen = None, set()
+    for _ in range(_MAX_PAGES):
+        page = await client.list_tools(cursor=cursor)
+        tools += page.tools
+        cursor = page.next_cursor
+        if not cursor:
+            return tools
+        if cursor in seen:
+            raise McpServerError("its list of tools never ends, since a cursor repeats")
+        seen.add(cursor)
+    raise McpServerError(f"its list of tools has more than {_MAX_PAGES} pages")
+
+
+async def close_all(connections: Collection[Connection]) -> None:
+    """Return once every process has gone, even if the caller is cancelled meanwhile."""
+
+    async def wait(connection: Connection) -> None:
+        with anyio.CancelScope(shield=True):
+            await asyncio.wait([connection.task])
+
+    # A shield alone gives way to `Task.cancel`, but a task group always waits for its tasks.
+    with anyio.CancelScope(shield=True):
+        async with anyio.create_task_group() as group:
+            for connection in connections:
+                if not connection.task.done():
+                    connection.stop()
+                    group.start_soon(wait, connection)

@@ -1,0 +1,244 @@
+"""The plugin: a server's tools, offered at each step."""
+
+import functools
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self, TypedDict, Unpack
+
+import attrs
+
+from adk_core import Json, OptionsError, Proceed, Request, Tool, ToolContext, ToolResult, hookimpl
+from adk_core.battery import json_text
+from adk_plugins.mcp.connection import Connection, close_all
+from adk_plugins.mcp.errors import McpServerError, describe
+from adk_plugins.mcp.results import content_of
+from adk_plugins.mcp.transports import Http, PathLike, Stdio
+from mcp import types
+from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+
+_log = logging.getLogger("adk_plugins.mcp")
+
+_Approval = bool | Callable[[str, Json], Any]
+
+
+class _Settings(TypedDict, total=False):
+    name: str
+    prefix: str
+    trusted: bool
+    needs_approval: _Approval
+    timeout: float
+    connect_timeout: float
+
+
+@attrs.frozen
+class _Offer:
+    """What was made of one listing. `tools` has each with its source, under the server's name for it."""
+
+    listing: list[types.Tool]
+    tools: dict[str, tuple[types.Tool, Tool]] = attrs.Factory(dict)
+    dropped: list[str] = attrs.Factory(list)
+
+
+class McpServer:
+    """A plugin that adds a server's tools. Build it with `stdio` or `http`; it connects on first use.
+
+    An agent closes its own plugins. Close one that is given to a single call with `async with` or `aclose`.
+
+    `name` stands for the server in errors. `prefix` goes before each tool's name. Results are
+    untrusted unless `trusted`. `needs_approval` is a flag, or a function of a tool's name, without
+    the prefix, and the arguments. `timeout` limits a call, and `connect_timeout` starting and listing.
+    """
+
+    def __init__(
+        self,
+        transport: Stdio | Http,
+        /,
+        *,
+        name: str = "",
+        prefix: str = "",
+        trusted: bool = False,
+        needs_approval: _Approval = False,
+        timeout: float = 60.0,
+        connect_timeout: float = 30.0,
+        **unknown: object,
+    ) -> None:
+        if not isinstance(transport, Stdio | Http):
+            raise OptionsError("Build an McpServer with McpServer.stdio(...) or McpServer.http(...).")
+        if unknown:
+            raise OptionsError(
+                f"McpServer has no setting {min(unknown)!r}: see {', '.join(_Settings.__annotations__)}."
+            )
+        for setting, is_valid, expected in (
+            ("name", isinstance(name, str), "text"),
+            ("prefix", isinstance(prefix, str), "text"),
+            ("trusted", isinstance(trusted, bool), "True or False"),
+            ("needs_approval", isinstance(needs_approval, bool) or callable(needs_approval), "a flag or a function"),
+            ("timeout", _is_duration(timeout), "a positive number of seconds"),
+            ("connect_timeout", _is_duration(connect_timeout), "a positive number of seconds"),
+        ):
+            if not is_valid:
+                raise OptionsError(f"An MCP server's {setting} must be {expected}.")
+        self._transport = transport
+        self._name = name or transport.name
+        self._prefix = prefix
+        self._trusted = trusted
+        self._needs_approval = needs_approval
+        self._timeout = timeout
+        self._connect_timeout = connect_timeout
+        self._connections: list[Connection] = []  # The last is in use; any before it are ending.
+        self._offer: _Offer | None = None
+        self._listing_failed = False
+        self._is_closed = False
+
+    @classmethod
+    def stdio(
+        cls,
+        command: PathLike,
+        args: Sequence[PathLike] = (),
+        *,
+        env: Mapping[str, str] | None = None,
+        cwd: PathLike | None = None,
+        **settings: Unpack[_Settings],
+    ) -> Self:
+        """A child process, run without a shell. It gets `env` and a few variables such as PATH, and no others."""
+        return cls(Stdio(command, args, env, cwd), **settings)
+
+    @classmethod
+    def http(cls, url: str, *, headers: Mapping[str, str] | None = None, **settings: Unpack[_Settings]) -> Self:
+        """A server that speaks streamable HTTP. `headers` go with every request."""
+        return cls(Http(url, headers), **settings)
+
+    def __repr__(self) -> str:
+        return f"<McpServer {self._name}>"
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        """Disconnect, and wait until the child process has gone. Only a new run connects again."""
+        self._is_closed = True
+        await close_all(self._connections)
+
+    @hookimpl
+    async def on_close(self) -> None:
+        await self.aclose()
+
+    @hookimpl
+    async def list_tools(self, request: Request, proceed: Proceed, tools: Sequence[Tool]) -> Any:
+        offer = await self._current_offer(is_new_run=request.step <= 1)
+        for reason in offer.dropped:
+            request.report("tool_dropped", f"A tool of the MCP server {self._name!r} is not offered. {reason}")
+        own = [tool for _, tool in offer.tools.values()]
+        if clashes := {tool.name for tool in tools} & {tool.name for tool in own}:
+            raise OptionsError(
+                f"The MCP server {self._name!r} has a tool named {min(clashes)!r:.200}, and that name is taken. "
+                'Give the server a prefix of its own, such as prefix="files_".'
+            )
+        return await proceed(tools=[*tools, *own])
+
+    def _is_connected(self) -> bool:
+        return bool(self._connections) and self._connections[-1].is_usable
+
+    def _connection(self) -> Connection:
+        if self._is_closed:  # A run that outlasts its agent would start a process that nobody stops.
+            raise McpServerError("it was closed")
+        if not self._is_connected():
+            ending = [connection for connection in self._connections if not connection.task.done()]
+            self._connections = [*ending, Connection(self._transport, self._connect_timeout)]
+        return self._connections[-1]
+
+    async def _current_offer(self, *, is_new_run: bool) -> _Offer:
+        if is_new_run and self._is_closed:
+            self._offer, self._is_closed = None, False
+        # A server that is down keeps its tools, and is not waited for again at each step.
+        if self._offer and not is_new_run and (self._listing_failed or not self._is_connected()):
+            return self._offer
+        try:
+            listing = await self._connection().tools()
+        except Exception as error:
+            problem = self._hidden(f"Cannot get the tools of the MCP server {self._name!r}: {describe(error)}.")
+            if self._offer is None:
+                raise McpServerError(problem) from None
+            _log.warning("%s Those that it listed before are offered.", problem)
+            self._listing_failed = True
+            return self._offer
+        self._listing_failed = False
+        if self._offer is None or self._offer.listing is not listing:
+            self._offer = self._read(listing)
+        return self._offer
+
+    def _read(self, listing: list[types.Tool]) -> _Offer:
+        """A tool that has not changed stays the same object, so the core reuses what it rendered for it."""
+        offer, known = _Offer(listing), self._offer.tools if self._offer else {}
+        for source in listing:
+            if source.name in offer.tools:
+                offer.dropped.append(f"The name {source.name!r:.200} is listed twice, and the first counts.")
+            elif source.name in known and known[source.name][0] == source:
+                offer.tools[source.name] = known[source.name]
+            else:
+                try:
+                    offer.tools[source.name] = source, self._tool(source)
+                except OptionsError as error:
+                    offer.dropped.append(str(error))
+        return offer
+
+    def _tool(self, source: types.Tool) -> Tool:
+        # The arguments are read from the call, where one that is named "context" is still intact.
+        async def handler(context: ToolContext, **_: Any) -> ToolResult:
+            return await self._call(source.name, context)
+
+        approval = self._needs_approval
+        return Tool(
+            name=self._prefix + source.name,
+            description=source.description or source.title or "",
+            parameters=source.input_schema,
+            handler=handler,
+            trusted=self._trusted,
+            timeout=self._timeout,
+            needs_approval=functools.partial(approval, source.name) if callable(approval) else approval,
+        )
+
+    async def _call(self, name: str, context: ToolContext) -> ToolResult:
+        call = context.call
+        try:
+            json_text(call.arguments).encode()
+        except UnicodeEncodeError:  # In the SDK, this would end the connection that every run shares.
+            return ToolResult(call.id, "The arguments hold a lone surrogate, so the tool did not run.", is_error=True)
+        try:
+            try:
+                result = await self._send(name, call.arguments)
+            except SessionNotFoundError:  # The server has restarted, and turned the call away unread.
+                result = await self._send(name, call.arguments)
+        except McpServerError as error:
+            problem = f"The MCP server {self._name!r} is unavailable, so the tool did not run: {error}."
+        except ConnectionClosedError as error:
+            problem = (
+                f"The connection to the MCP server {self._name!r} was lost: {describe(error)}. "
+                "Whether the call had any effect is unknown."
+            )
+        except Exception as error:
+            problem = f"The call to the MCP server {self._name!r} failed: {describe(error)}."
+        else:
+            content = content_of(context.request, result, trusted=self._trusted)
+            if result.is_error:
+                content = [self._hidden(part) if isinstance(part, str) else part for part in content]
+            whole = content[0] if len(content) == 1 else content or ""
+            return ToolResult(call.id, whole, is_error=result.is_error, trusted=self._trusted)
+        return ToolResult(call.id, self._hidden(problem), is_error=True)
+
+    async def _send(self, name: str, arguments: Json) -> types.CallToolResult:
+        async with self._connection().use() as client:
+            return await client.call_tool(name, arguments)
+
+    def _hidden(self, text: str) -> str:
+        """A server that refuses a key often quotes it."""
+        for secret in self._transport.secrets:
+            text = text.replace(secret, "[hidden]")
+        return text
+
+
+def _is_duration(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and value > 0
