@@ -1,0 +1,41 @@
+"""Errors on their way through Temporal, which stores their text."""
+
+import logging
+
+from temporalio.exceptions import ActivityError, ApplicationError, CancelledError, TerminatedError
+
+import adk_core
+from adk_core import AdkError, OutputError, ProviderError
+
+_log = logging.getLogger("adk_core")
+_MOST_CHARACTERS = 2000
+_PROVIDER_FACTS = ("status", "code", "request_id", "retry_after")
+
+
+def for_temporal(error: Exception) -> ApplicationError:
+    """Never retryable: the core has already retried what is worth it."""
+    name = type(error).__name__
+    if not isinstance(error, AdkError):
+        # Another library's message may hold a secret.
+        _log.debug("An activity raised %s", name, exc_info=error)
+        message = f"A plugin, prompt function or store raised {name}. The worker logs it at the level DEBUG."
+        return ApplicationError(message, type="AdkError", non_retryable=True)
+    kind = next(each.__name__ for each in type(error).__mro__ if each.__name__ in adk_core.__all__)
+    message, facts = str(error), {}
+    if isinstance(error, ProviderError):
+        message, facts = error.message, {fact: getattr(error, fact) for fact in _PROVIDER_FACTS}
+        facts = {fact: value[:200] if isinstance(value, str) else value for fact, value in facts.items()}
+    elif isinstance(error, OutputError):  # Its own message may quote the model.
+        message = "The model gave no valid value of output_type. The conversation has its attempts."
+    return ApplicationError(message[:_MOST_CHARACTERS], facts, type=kind, non_retryable=True)
+
+
+def from_temporal(cause: BaseException | None) -> AdkError:
+    if isinstance(cause, ActivityError):
+        cause = cause.cause
+    if isinstance(cause, CancelledError | TerminatedError):
+        return AdkError("The run was cancelled or terminated in Temporal.")
+    kind = getattr(adk_core, cause.type or "", None) if isinstance(cause, ApplicationError) else None
+    if isinstance(cause, ApplicationError) and isinstance(kind, type) and issubclass(kind, AdkError):
+        return kind(cause.message, **(cause.details[0] if cause.details else {}))
+    return AdkError(f"Temporal gave up on the run: {cause}")

@@ -1,0 +1,108 @@
+"""The workflow. It only schedules: the agent's own loop, in the model activity, says what comes next."""
+
+import asyncio
+from datetime import timedelta
+from typing import TypeVar
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+from temporalio.exceptions import ApplicationError
+
+with workflow.unsafe.imports_passed_through():
+    from adk_plugins.temporal.payloads import MODEL_ACTIVITY, TOOL_ACTIVITY, VERSION, WORKFLOW, Call, Decision, Run
+
+_T = TypeVar("_T")
+
+# Activities raise nothing retryable, so an attempt is spent only when a worker is lost.
+_ATTEMPTS = 10
+_CALLS_AT_ONCE = 32
+_EVENTS_IN_A_HISTORY = 500
+_SECONDS_TO_BEGIN = 300
+_NO_LIMIT = timedelta(days=365)  # Temporal demands one, but timeouts are the agent's and the tools' to set.
+
+
+@workflow.defn(name=WORKFLOW)
+class AgentWorkflow:
+    @workflow.init
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._has_begun = run.steps > 0
+        self._slots = asyncio.Semaphore(_CALLS_AT_ONCE)
+        self._unfinished: set[str] = set()
+        self._waiting: set[str] = set()
+        self._decisions: dict[str, Decision] = {}
+
+    @workflow.run
+    async def run(self, run: Run) -> Run:
+        if run.version != VERSION:
+            raise ApplicationError(
+                f"The run has format version {run.version}, and this worker reads version {VERSION}.", type="AdkError"
+            )
+        try:
+            await workflow.wait_condition(lambda: self._has_begun, timeout=_SECONDS_TO_BEGIN)
+        except TimeoutError:
+            raise ApplicationError("The process that started the run never finished that.", type="AdkError") from None
+        while True:
+            self._run = await self._execute(MODEL_ACTIVITY, self._run, Run)
+            if self._run.is_done:
+                return self._run
+            self._unfinished, self._decisions = set(self._run.calls), {}
+            await asyncio.gather(*map(self._see_through, self._run.calls))
+            info = workflow.info()
+            is_long = info.get_current_history_length() > _EVENTS_IN_A_HISTORY or info.is_continue_as_new_suggested()
+            if is_long and self._run.steps:
+                workflow.continue_as_new(self._run)
+
+    async def _see_through(self, key: str) -> None:
+        conversation_id = self._run.conversation_id
+        if await self._execute(TOOL_ACTIVITY, Call(conversation_id, key), bool):
+            self._waiting.add(key)
+            await workflow.wait_condition(lambda: key in self._decisions)
+            await self._execute(TOOL_ACTIVITY, Call(conversation_id, key, self._decisions[key]), bool)
+        self._unfinished.remove(key)
+
+    async def _execute(self, name: str, argument: Run | Call, result_type: type[_T]) -> _T:
+        async with self._slots:
+            result: _T = await workflow.execute_activity(
+                name,
+                argument,
+                result_type=result_type,
+                start_to_close_timeout=_NO_LIMIT,
+                heartbeat_timeout=timedelta(seconds=self._run.heartbeat_timeout),
+                retry_policy=RetryPolicy(maximum_attempts=_ATTEMPTS),
+            )
+        return result
+
+    @workflow.signal
+    def begin(self) -> None:
+        """The prompt is stored. The workflow comes first because its id is the lock on the conversation."""
+        self._has_begun = True
+
+    @workflow.query
+    def pending(self) -> list[str]:
+        """The keys of the calls that wait for a decision."""
+        return [key for key in self._run.calls if key in self._waiting]
+
+    @workflow.query
+    def blocked(self) -> Run | None:
+        """The run, if nothing more can happen without a decision."""
+        return self._run if self._waiting and self._waiting == self._unfinished else None
+
+    @workflow.update
+    async def decide(self, decisions: dict[str, Decision]) -> None:
+        # After a restart, an update can be handled before the activity result which says that its call waits.
+        await workflow.wait_condition(lambda: not decisions.keys() & (self._undecided() - self._waiting))
+        self._check(decisions)
+        self._waiting -= decisions.keys()
+        self._decisions.update(decisions)
+
+    @decide.validator
+    def _check(self, decisions: dict[str, Decision]) -> None:
+        if wrong := sorted(decisions.keys() - self._undecided()):
+            raise ApplicationError(
+                f"The key {wrong[0]!r:.80} is unknown or already decided. These wait: {self.pending()}.",
+                type="ApprovalError",
+            )
+
+    def _undecided(self) -> set[str]:
+        return self._unfinished - self._decisions.keys()

@@ -1,0 +1,165 @@
+"""Real worker processes, killed with SIGKILL."""
+
+import asyncio
+import json
+import re
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from adk_core import Conversation, Denial, ToolCall, ToolResult
+from tests.fakes import openai_responses as fake
+from tests.plugins.temporal import worker
+
+ROOT = Path(__file__).parents[3]
+
+
+@pytest.fixture
+async def launch(address, name, server, tmp_path):
+    processes = []
+
+    async def launch():
+        arguments = ("-m", worker.__name__, address, name, server.url, tmp_path)
+        processes.append(
+            process := await asyncio.create_subprocess_exec(sys.executable, *arguments, cwd=ROOT, stdout=-1)
+        )
+        assert await process.stdout.readline() == b"ready\n"
+        return process
+
+    yield launch
+    for process in processes:
+        await kill(process)
+
+
+@pytest.fixture
+def durable(client, store, name, server, tmp_path):
+    return worker.build(client, store, name, server.url, tmp_path)
+
+
+async def kill(process):
+    if process.returncode is None:
+        process.kill()
+    await process.communicate()
+
+
+async def until(condition):
+    async with asyncio.timeout(60):
+        while not await condition():
+            await asyncio.sleep(0.05)
+
+
+def call(name, label):
+    return ToolCall(f"call_{label}", name, {"label": label})
+
+
+def runs(folder):
+    return Counter(path.name.partition(".")[0] for path in folder.glob("*.ran"))
+
+
+def results(request):
+    return {arguments["label"]: result for _, _, arguments, result in fake.exchanges(request.json)}
+
+
+async def test_a_killed_worker_s_run_is_finished_by_another_and_only_an_idempotent_tool_runs_again(
+    launch, durable, name, server, store, tmp_path
+):
+    server.add(
+        fake.reply(call("pay", "first")),
+        fake.reply(call("pay", "second"), call("pay", "hang_pay"), call("look", "hang_look")),
+        fake.reply("Done."),
+    )
+    doomed = await launch()
+    await durable.start(name, "Go.")
+
+    async def is_hanging():
+        entries = (await Conversation.open(store, name)).entries
+        return len(runs(tmp_path)) == 4 and sum(isinstance(entry, ToolResult) for entry in entries) == 2
+
+    await until(is_hanging)
+    survivor = await launch()
+    await kill(doomed)
+    result = await durable.result(name)
+
+    assert (result.text, len(server.requests)) == ("Done.", 3)
+    assert runs(tmp_path) == {"first": 1, "second": 1, "hang_pay": 1, "hang_look": 2}
+    assert len(list(tmp_path.glob(f"hang_look.{survivor.pid}.*"))) == 1
+    told = results(server.requests[-1])
+    assert [f"did {label}" in told[label] for label in ("first", "second", "hang_look")] == [True] * 3
+    assert "unknown" in told["hang_pay"]
+    assert fake.problems(server.requests[-1].json) == []
+    assert len(result.repairs) == 1
+
+
+async def test_a_model_call_that_was_cut_by_a_kill_is_the_only_one_made_again(launch, durable, name, server, tmp_path):
+    asked = asyncio.Event()
+
+    async def respond(request):
+        if not asked.is_set():
+            asked.set()
+            await asyncio.Event().wait()
+        return fake.reply("Done.")
+
+    server.add(fake.reply(call("pay", "first")))
+    server.respond = respond
+    doomed = await launch()
+    await durable.start(name, "Go.")
+    await asked.wait()
+    await launch()
+    await kill(doomed)
+
+    assert (await durable.result(name)).text == "Done."
+    assert [len(results(request)) for request in server.requests] == [0, 1, 1]
+    assert runs(tmp_path) == {"first": 1}
+
+
+async def test_an_approval_and_a_denial_are_given_after_a_restart(launch, durable, name, server, tmp_path):
+    server.add(fake.reply(call("refund", "small"), call("refund", "large"), call("pay", "fee")), fake.reply("Done."))
+    first = await launch()
+    await durable.start(name, "Go.")
+    small, large = (await durable.result(name)).pending
+    assert runs(tmp_path) == {"fee": 1}
+    await kill(first)
+
+    await launch()
+    await durable.decide(name, {small.key: True, large.key: Denial("Too much.")})
+
+    assert (await durable.result(name)).text == "Done."
+    assert runs(tmp_path) == {"fee": 1, "small": 1}
+    told = results(server.requests[1])
+    assert "did small" in told["small"]
+    assert "Too much." in told["large"]
+
+
+async def test_a_hundred_runs_complete_at_once_on_two_workers(launch, durable, name, server, tmp_path):
+    everyone = asyncio.Barrier(100)
+
+    async def respond(request):
+        label = re.search(r"run\d+", request.body.decode())[0]
+        if results(request):
+            return fake.reply(json.dumps(sorted(results(request))))
+        await everyone.wait()
+        return fake.reply(call("pay", f"{label}a"), call("pay", f"{label}b"))
+
+    async def run(number):
+        await durable.start(f"{name}-{number}", f"run{number}")
+        return json.loads((await durable.result(f"{name}-{number}")).text)
+
+    server.respond = respond
+    await asyncio.gather(launch(), launch())
+    async with asyncio.timeout(120):
+        answers = await asyncio.gather(*map(run, range(100)))
+
+    assert answers == [[f"run{number}a", f"run{number}b"] for number in range(100)]
+    assert len(server.requests) == 200
+    assert list(runs(tmp_path).values()) == [1] * 200
+    assert len({path.name.split(".")[1] for path in tmp_path.glob("*.ran")}) == 2
+
+
+async def test_the_example_prints_what_the_manual_says(address, tmp_path):
+    script = ROOT / "docs" / "examples" / "temporal_refund.py"
+    process = await asyncio.create_subprocess_exec(sys.executable, script, address, cwd=tmp_path, stdout=-1)
+    printed = (await process.communicate())[0].decode()
+    assert printed == "waiting: refund {'order': 17}\nrefunding order 17\nOrder 17 is refunded.\n"
+    assert printed in (ROOT / "docs" / "temporal.md").read_text(encoding="utf-8")

@@ -1,0 +1,57 @@
+"""A worker process: `python -m tests.plugins.temporal.worker ADDRESS TASK_QUEUE MODEL_URL FOLDER`."""
+
+import asyncio
+import os
+import sys
+from datetime import timedelta
+from pathlib import Path
+
+from temporalio.client import Client
+
+from adk_core import Agent, SQLiteStore, ToolContext, tool
+from adk_plugins.temporal import TemporalAgent
+from tests import fakes
+from tests.fakes.openai_responses import MODEL
+
+
+async def work(context, label):
+    """Leaves its mark. A label that starts with "hang" does not return the first time."""
+    is_first = not list(context.deps.glob(f"{label}.*.ran"))
+    (context.deps / f"{label}.{os.getpid()}.{os.urandom(4).hex()}.ran").touch()
+    if is_first and label.startswith("hang"):
+        await asyncio.Event().wait()
+    return f"did {label}"
+
+
+@tool
+async def pay(label: str, context: ToolContext):
+    return await work(context, label)
+
+
+@tool(idempotent=True)
+async def look(label: str, context: ToolContext):
+    return await work(context, label)
+
+
+@tool(needs_approval=True)
+async def refund(label: str, context: ToolContext):
+    return await work(context, label)
+
+
+def build(client, store, task_queue, url, folder):
+    agent = Agent(MODEL, tools=[pay, look, refund], options={"base_url": url, "api_key": fakes.KEY, "stream": False})
+    return TemporalAgent(agent, client=client, store=store, task_queue=task_queue, deps=folder, heartbeat_timeout=3)
+
+
+async def main(address, task_queue, url, folder):
+    async with SQLiteStore(Path(folder, "store.db")) as store:
+        # A killed worker's cache would hold its workflows up for ten seconds.
+        worker = build(await Client.connect(address), store, task_queue, url, Path(folder)).worker(
+            sticky_queue_schedule_to_start_timeout=timedelta(seconds=1)
+        )
+        print("ready", flush=True)
+        await worker.run()
+
+
+if __name__ == "__main__":
+    asyncio.run(main(*sys.argv[1:]))
