@@ -65,8 +65,7 @@ class ProviderError(AdkError):
     """A model call failed.
 
     `message`, `code`, `status` and `request_id` are the provider's, and `body` is its decoded reply.
-    `retry_after` is in seconds. `delivered` is true if deltas of this call had reached the caller,
-    in which case making the call again would repeat them.
+    `retry_after` is in seconds.
     """
 
     def __init__(
@@ -86,7 +85,6 @@ class ProviderError(AdkError):
         self.request_id = request_id
         self.retry_after = retry_after
         self.body = body
-        self.delivered = False
 
     def __str__(self) -> str:
         facts = [

@@ -84,7 +84,8 @@ def call_model(
 
     The default renders, sends, retries and reads. `proceed(model="battery:id", options={...})` asks
     another model: a mapping is that model's whole set of options, so no key or header is carried over.
-    To change one option, pass `options.merged({...})`.
+    When you change `model`, pass `options` too. To change one of the agent's, pass
+    `request.options.merged({...})`. Do not ask again once `request.delivered`.
     """
 
 

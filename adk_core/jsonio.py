@@ -12,6 +12,8 @@ Json = dict[str, Any]
 
 TOO_DEEP = f"JSON is nested deeper than the limit of {limits.JSON_DEPTH} levels"
 
+_CONTAINERS = (dict, list, tuple)
+
 encode = msgspec.json.Encoder().encode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 _decode = msgspec.json.Decoder().decode
@@ -66,14 +68,15 @@ def without_surrogates(value: Any) -> Any:
 
 def is_too_deep(value: Any, depth: int = limits.JSON_DEPTH) -> bool:
     """Whether objects and arrays nest more than `depth` levels. A cycle does."""
-    level = [value] if isinstance(value, (dict, list, tuple)) else []
+    level: Any = (value,) if isinstance(value, _CONTAINERS) else ()
     for _ in range(depth):
-        below = {}
-        for node in level:
-            for child in node.values() if isinstance(node, dict) else node:
-                if isinstance(child, (dict, list, tuple)):
-                    below[id(child)] = child
+        below = {
+            id(child): child
+            for node in level
+            for child in (node.values() if isinstance(node, dict) else node)
+            if type(child) is not str and isinstance(child, _CONTAINERS)
+        }
         if not below:
             return False
-        level = list(below.values())
+        level = below.values()
     return True

@@ -1,7 +1,8 @@
-"""Two small pieces of async plumbing."""
+"""Async plumbing."""
 
 import asyncio
 import inspect
+from collections.abc import Coroutine
 from typing import Any, TypeVar
 
 import anyio
@@ -17,8 +18,8 @@ async def resolved(value: Any) -> Any:
 async def wait_out(task: "asyncio.Future[_T]") -> None:
     """Wait until `task` is done even if we are cancelled meanwhile; the cancellation then goes on."""
     cancelled = None
-    with anyio.CancelScope(shield=True):
-        while not task.done():
+    while not task.done():
+        with anyio.CancelScope(shield=True):
             try:
                 await asyncio.wait([task])
             except asyncio.CancelledError as error:
@@ -27,3 +28,10 @@ async def wait_out(task: "asyncio.Future[_T]") -> None:
         task.exception()  # Whoever wants it asks the task; asyncio need not log it as forgotten.
     if cancelled:
         raise cancelled
+
+
+async def to_the_end(work: Coroutine[Any, Any, _T]) -> _T:
+    """Do `work` whole: a cancellation waits for it."""
+    task = asyncio.create_task(work)
+    await wait_out(task)
+    return task.result()

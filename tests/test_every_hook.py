@@ -123,9 +123,10 @@ def rich_run(connect, server):
         )
         options |= {"stream": True, "spool_threshold": 1000}
         plugins = [plugin] if plugin else []
-        async with connect(
-            fake, tools=[read], standing_instructions=["Be kind."], options=options, plugins=plugins
-        ) as agent, agent.stream("Go.", conversation=chat) as stream:
+        async with (
+            connect(fake, tools=[read], standing_instructions=["Be kind."], options=options, plugins=plugins) as agent,
+            agent.stream("Go.", conversation=chat) as stream,
+        ):
             events = [event.to_dict() async for event in stream]
         return json.dumps([events, chat.to_json(), [(sent.path, sent.json) for sent in server.requests]])
 

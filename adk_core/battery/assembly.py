@@ -48,6 +48,7 @@ class _Head(NamedTuple):
     wrapped: set[str]
     fingerprint: str | None
     repairs: dict[Repair, None]
+    token: object  # what a message keeps in place of the setting, so that it keeps no plugin or tool alive
 
 
 class _Kept(NamedTuple):
@@ -93,7 +94,7 @@ async def assemble(
         if kept is None or kept.setting != setting or not continues(request, kept.progress, entries):
             kept = _Kept(setting, Progress(head.fingerprint), dict(head.repairs))
         call.wrapped, call.repairs, progress = head.wrapped, kept.repairs, kept.progress
-        call.fingerprint = await History(request, arrange, progress).render(entries)
+        call.fingerprint = await History(request, arrange, progress, head.token if reuse else None).render(entries)
         if reuse:
             run.heads[request.battery], run.assembled = head, kept
     finally:
@@ -124,7 +125,7 @@ async def _render_head(request: Request, setting: tuple[object, ...], system: st
             "tools": without_artifact_tools(tools) if has_forged else tools,
         }
         start = await request.hooks.fingerprint_prefix(previous="", items=[first])
-    return _Head(setting, tools, call.wrapped, start, call.repairs)
+    return _Head(setting, tools, call.wrapped, start, call.repairs, object())
 
 
 def options_that_are_set(request: Request, names: Iterable[str]) -> Json:

@@ -75,11 +75,13 @@ def continues(request: Request, progress: Progress, entries: Sequence[Entry]) ->
 
 
 class History:
-    def __init__(self, request: Request, arrange: Arrange, progress: Progress) -> None:
+    def __init__(self, request: Request, arrange: Arrange, progress: Progress, token: object | None) -> None:
+        """`token` stands for the setting in which items may be reused, and is `None` if they may not."""
         hooks = request.hooks
         self._request = request
         self._arrange = arrange
         self._progress = progress
+        self._token = token
         self._thoughts: Thoughts
         self._fold = hooks.fingerprint_prefix
         self._render_message = hooks.render_message
@@ -87,7 +89,7 @@ class History:
     async def render(self, entries: Sequence[Entry]) -> str | None:
         """Add the items of the entries that are not rendered yet, and give the fingerprint of them all."""
         request, progress, options = self._request, self._progress, options_of(self._request)
-        items, render_message = progress.items, self._render_message
+        items, token = progress.items, self._token or object()
         grouped = Turns(entries[len(progress.entries) :], options.self_identity)
         for result in grouped.orphans:
             detail = f"The result for {result.call_id!r:.80} answers no call and was dropped."
@@ -101,11 +103,8 @@ class History:
 
         for turn in grouped.turns:
             if type(turn) is Message:
-                if turn.attachments and turn.role == "assistant":
-                    items += await self._words(turn)
-                    await self._move_media(turn)
-                else:
-                    items += await render_message(turn) or self._dropped(turn)
+                rendered_under, rendered = turn._rendered
+                items += rendered if rendered_under is token else await self._lone_message(turn)
             elif isinstance(turn, Reply):
                 await self._reply(turn, turn in open_replies)
         progress.entries = tuple(entries)
@@ -130,6 +129,21 @@ class History:
         progress.fingerprint = await self._fingerprint_so_far()
         progress.folded, progress.whole = len(progress.items), None
 
+    async def _lone_message(self, message: Message) -> Sequence[Json]:
+        """Plain text that needed no repair keeps its items, for the conversation's next run."""
+        call = self._request._call
+        reported, call.repairs = call.repairs, {}
+        try:
+            if message.attachments and message.role == "assistant":
+                return [*await self._words(message), *await self._moved_media(message)]
+            items = await self._render_message(message=message) or self._dropped(message)
+            if self._token and not call.repairs and not message.attachments:
+                object.__setattr__(message, "_rendered", (self._token, items))
+            return items
+        finally:
+            reported |= call.repairs
+            call.repairs = reported
+
     def _dropped(self, message: Message) -> Sequence[Json]:
         self._request.report("message_dropped", "The message has nothing to send.", entry=message)
         return ()
@@ -140,12 +154,12 @@ class History:
             return await self._render_message(message=attrs.evolve(message, attachments=()))
         return await self._render_message(message=message) or self._dropped(message)
 
-    async def _move_media(self, message: Message) -> None:
+    async def _moved_media(self, message: Message) -> Sequence[Json]:
         request = self._request
         request.report("media_moved", "An assistant's attachments follow in a user message.", entry=message)
         media = map(distrusted, message.attachments) if is_peer(request, message) else message.attachments
         carrier = Message("user", "(Attached to the message before this one.)", attachments=media)
-        self._progress.items += await self._render_message(message=carrier)
+        return await self._render_message(message=carrier)
 
     async def _reply(self, reply: Reply, exchange_open: bool) -> None:
         request, progress, rendered = self._request, self._progress, RenderedReply()
@@ -185,7 +199,7 @@ class History:
             progress.replayed += replayed
         progress.items += arranged
         for message in with_media:
-            await self._move_media(message)
+            progress.items += await self._moved_media(message)
 
     async def _without_replay(self, rendered: RenderedReply, replayed: list[str]) -> list[Json]:
         for index, (entry, _) in enumerate(rendered.parts):

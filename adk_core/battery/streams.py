@@ -1,5 +1,7 @@
 """Decoders for streams of JSON events: server-sent events, and one object to a line."""
 
+from collections.abc import Iterable
+
 from adk_core import jsonio, limits
 from adk_core.errors import ProviderError, StreamError
 from adk_core.hookspecs import hookimpl
@@ -34,6 +36,10 @@ class _Lines:
         self._after_cr = False
         self._is_first = True
 
+    @property
+    def holds_a_piece(self) -> bool:
+        return bool(self._pieces)
+
     def feed(self, chunk: bytes) -> list[bytes]:
         if self._after_cr and chunk:
             chunk, self._after_cr = chunk.removeprefix(b"\n"), False
@@ -63,25 +69,24 @@ class SseDecoder:
         self._data: list[bytes] = []
         self._size = 0
 
-    def feed(self, chunk: bytes) -> list[Json]:
-        events, data = [], self._data
+    def feed(self, chunk: bytes) -> Iterable[Json]:
+        texts, data = [], self._data
         for line in self._lines.feed(chunk):
-            if not line:
-                if data:
-                    text = b"\n".join(data).strip()
-                    data.clear()
-                    self._size = 0
-                    if text:
-                        events.append({"type": "[DONE]"} if text == b"[DONE]" else parse_event(text))
-            elif line.startswith(b"data:"):
+            if line[:5] == b"data:":
                 if data:
                     self._size += len(data[-1]) + 1
                     check_event_size(self._size + len(line))
                 data.append(line[5:])
-        return events
+            elif data and not line:
+                if text := b"\n".join(data).strip():
+                    texts.append(b'{"type":"[DONE]"}' if text == b"[DONE]" else text)
+                data.clear()
+                self._size = 0
+        # Parsed one by one as they are used: a whole chunk's events alive at once keep the garbage collector busy.
+        return map(parse_event, texts)
 
-    def finish(self) -> list[Json]:
-        return self.feed(b"\n\n\n")
+    def finish(self) -> Iterable[Json]:
+        return self.feed(b"\n\n\n") if self._data or self._lines.holds_a_piece else ()
 
 
 class JsonLinesDecoder:
@@ -90,10 +95,10 @@ class JsonLinesDecoder:
     def __init__(self) -> None:
         self._lines = _Lines()
 
-    def feed(self, chunk: bytes) -> list[Json]:
+    def feed(self, chunk: bytes) -> Iterable[Json]:
         return [parse_event(line) for line in self._lines.feed(chunk) if line and not line.isspace()]
 
-    def finish(self) -> list[Json]:
+    def finish(self) -> Iterable[Json]:
         return self.feed(b"\n")
 
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from types import NoneType
-from typing import Any, Literal, final
+from typing import Any, Literal, TypeVar, final
 
 import attrs
 
@@ -39,6 +39,18 @@ class _Entry:
     """The application's own JSON values. Stored, never sent."""
 
 
+_E = TypeVar("_E", bound=_Entry)
+
+
+def restamped(entry: _E, **changes: str | None) -> _E:
+    """`attrs.evolve` for the text fields that the loop sets on every entry, without checking all the others again."""
+    copy = object.__new__(type(entry))
+    for field in entry.__attrs_attrs__:
+        name = field.name
+        object.__setattr__(copy, name, changes[name] if name in changes else getattr(entry, name))
+    return copy
+
+
 def _attachments(attachments: Iterable[Media]) -> tuple[Media, ...]:
     found = tuple(attachments) if isinstance(attachments, Iterable) else (attachments,)
     if found and not all(isinstance(media, Media) for media in found):
@@ -59,6 +71,8 @@ class Message(_Entry):
     attachments: tuple[Media, ...] = attrs.field(default=(), kw_only=True, converter=_attachments)
     identity: str | None = attrs.field(default=None, kw_only=True, validator=_optional_text)
     kind: MessageKind = attrs.field(default="text", kw_only=True, validator=one_of(MessageKind))
+    # The items that it last rendered to, and a token for the setting in which they hold: see `battery.history`.
+    _rendered: Any = attrs.field(default=(None, ()), init=False, eq=False, repr=False)
 
 
 @final

@@ -1,6 +1,5 @@
 """The conversation itself."""
 
-import asyncio
 import contextlib
 from collections.abc import Iterable, Iterator
 from typing import Self, get_args
@@ -15,7 +14,7 @@ from adk_core.conversation.entries import Entry, Message, Opaque, Thought, ToolC
 from adk_core.conversation.store import ConversationStore, Journal
 from adk_core.conversation.turns import Turns
 from adk_core.errors import ConversationError
-from adk_core.tasks import wait_out
+from adk_core.tasks import to_the_end
 
 _ENTRY_TYPES = frozenset(get_args(Entry))
 _ORDER_ON_A_TIE = (Thought, Opaque, Message, ToolCall, ToolResult)
@@ -125,9 +124,7 @@ class Conversation:
         """Write what is new to the store that it was opened from, if any. Runs do this themselves."""
         if self._journal is not None:
             # A write is never abandoned half way, or we could not tell whether the store has it.
-            writing = asyncio.create_task(self._write(self._journal))
-            await wait_out(writing)
-            writing.result()
+            await to_the_end(self._write(self._journal))
 
     async def _write(self, journal: Journal) -> None:
         async with journal.lock:

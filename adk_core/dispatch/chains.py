@@ -1,6 +1,7 @@
 """The chains of one battery under one set of plugins."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from adk_core.dispatch.calling import Caller, caller
@@ -21,6 +22,4 @@ class Chains:
             hook: caller(hook, links, is_overridden=hook in plugins) for hook, links in self.links.items()
         }
         self.memo: dict[str, Any] = {}
-
-    def bind(self, request: Request) -> Hooks:
-        return Hooks(self.callers, request)
+        self.bind: Callable[[Request], Hooks] = functools.partial(Hooks, self.callers)

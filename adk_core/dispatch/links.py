@@ -4,7 +4,7 @@ import functools
 import inspect
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from types import ModuleType, SimpleNamespace
+from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import pluggy
@@ -20,6 +20,9 @@ def _parameters(function: Any) -> tuple[str, ...]:
 
 SPECS: dict[str, Any] = {name: spec for name, spec in vars(hookspecs).items() if hasattr(spec, "adk_spec")}
 PARAMETERS = {name: _parameters(spec) for name, spec in SPECS.items()}
+
+
+_FUNCTIONS = (FunctionType, MethodType, staticmethod, classmethod)
 
 
 class Plugin(NamedTuple):
@@ -54,15 +57,23 @@ def as_plugin(value: Any, name: str | None = None) -> Plugin:
     return Plugin(name, value)
 
 
+def _function_names(plugin: Plugin) -> list[str]:
+    """Found without running any property."""
+    value = plugin.value
+    if isinstance(value, ModuleType | SimpleNamespace):
+        members = vars(value)
+    else:
+        members = {name: inspect.getattr_static(value, name, None) for name in dir(value) if not name.startswith("__")}
+    for name, member in members.items():
+        if name in SPECS and callable(member) and not isinstance(member, _FUNCTIONS):
+            raise PluginError(f"{plugin.name}.{name} is no plain function, so pluggy would skip it. Call it from one.")
+    return [name for name, member in members.items() if isinstance(member, _FUNCTIONS)]
+
+
 def _check(plugin: Plugin, manager: pluggy.PluginManager) -> set[str]:
     """The hooks that the plugin implements. A mistake is an error, since it could be a redaction filter's."""
     hooks, marked = set(), False
-    for attribute in dir(plugin.value):
-        if attribute.startswith("__"):
-            continue
-        found = inspect.getattr_static(plugin.value, attribute, None)
-        if not inspect.isroutine(found):
-            continue
+    for attribute in _function_names(plugin):
         function = getattr(plugin.value, attribute)
         options = manager.parse_hookimpl_opts(plugin.value, attribute)
         if options is None:
@@ -138,7 +149,13 @@ def read_links(plugins: Sequence[Plugin]) -> Links:
 
 
 def _links(implementations: Iterable[pluggy.HookImpl], names: dict[str, str]) -> list[Link]:
+    ordered = list(implementations)[::-1]
+    # pluggy runs those marked trylast in the reverse of our order, which is first to last throughout.
+    for is_wrapper in (True, False):
+        places = [at for at, each in enumerate(ordered) if each.trylast and each.wrapper == is_wrapper]
+        for at, each in zip(places, [ordered[at] for at in reversed(places)], strict=True):
+            ordered[at] = each
     return [
         Link(names[each.plugin_name], each.function, tuple(inspect.signature(each.function).parameters), each.wrapper)
-        for each in reversed(list(implementations))
+        for each in ordered
     ]

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 from adk_core.dispatch import discovery
@@ -24,7 +25,9 @@ def given_plugins(values: Iterable[object]) -> list[Plugin]:
 
 @functools.cache
 def _core_links(modules: tuple[object, ...]) -> Links:
-    return read_links([Plugin("core", module) for module in modules])
+    """Registered as one namespace, since pluggy takes a millisecond to look through each module."""
+    marked = {name: value for module in modules for name, value in vars(module).items() if name in SPECS}
+    return read_links([Plugin("core", SimpleNamespace(**marked))])
 
 
 def _guarded(link: Link) -> Link:

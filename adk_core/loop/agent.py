@@ -14,6 +14,7 @@ from adk_core.loop.defaults import CORE
 from adk_core.loop.model import build, for_model
 from adk_core.loop.state import Decisions, Run, read_options, split_model
 from adk_core.loop.streaming import Outlet, RunStream
+from adk_core.tasks import to_the_end
 from adk_core.tools.functions import as_tools
 from adk_core.tools.output import output_spec
 from adk_core.transport.pool import Pool
@@ -103,6 +104,9 @@ class Agent(Generic[Output]):
 
     async def aclose(self) -> None:
         """Close the connections and call `on_close`. Using the agent again opens new ones."""
+        await to_the_end(self._close())
+
+    async def _close(self) -> None:
         try:
             await self._wiring.close()
         finally:
@@ -172,13 +176,18 @@ class Agent(Generic[Output]):
         return RunStream(lambda outlet: _drive(run, message, outlet))
 
     async def generate(
-        self, conversation: Conversation, *, output_type: TypeForm[Any] | None = None, **call: Unpack[_PerCall]
+        self,
+        conversation: Conversation,
+        *,
+        step: int = 1,
+        output_type: TypeForm[Any] | None = None,
+        **call: Unpack[_PerCall],
     ) -> Generation:
-        """Make one model call and append its response. No tool runs."""
+        """Make one model call and append its response. No tool runs. `step` becomes `request.step`."""
         run = self._begin(conversation, output_type=output_type, **call)
         with run.conversation._claimed():
             await run.conversation.save()
-            return await steps.generate(await run.begin_step(1), admit_calls=False)
+            return await steps.generate(await run.begin_step(step), admit_calls=False)
 
     async def run_tools(
         self,
@@ -186,6 +195,7 @@ class Agent(Generic[Output]):
         *,
         decisions: Decisions | None = None,
         keys: Sequence[str] | None = None,
+        step: int = 1,
         output_type: TypeForm[Any] | None = None,
         **call: Unpack[_PerCall],
     ) -> list[ToolResult]:
@@ -196,7 +206,7 @@ class Agent(Generic[Output]):
         """
         run = self._begin(conversation, decisions=decisions, output_type=output_type, **call)
         with run.conversation._claimed():
-            request = await run.begin_step(1)
+            request = await run.begin_step(step)
             results = await calls.decide(request, run.decisions) if run.decisions else []
             results += await calls.run_latest(request, keys)
             await run.announce_repairs(request)
@@ -205,7 +215,7 @@ class Agent(Generic[Output]):
     async def render(
         self, conversation: Conversation, *, output_type: TypeForm[Any] | None = None, **call: Unpack[_PerCall]
     ) -> RenderedRequest:
-        """The request that `generate` would send, with its repairs. It needs no network and no credentials."""
+        """The request that `generate` would send, with its repairs. It contacts no provider and needs no key."""
         run = self._begin(conversation, output_type=output_type, **call)
         run.heads = {}  # The caller may change the body, so it shares nothing.
         body, _ = await build(await for_model(await run.begin_step(1), run.conversation, self.model, run.options))

@@ -8,7 +8,7 @@ import attrs
 from adk_core import jsonio
 from adk_core.battery.reading import settle
 from adk_core.conversation import Conversation
-from adk_core.errors import ConversationError, ProviderError, ReasoningRefusedError
+from adk_core.errors import ConversationError, ReasoningRefusedError
 from adk_core.hookspecs import hookimpl
 from adk_core.jsonio import Json
 from adk_core.loop.state import read_options, split_model
@@ -92,18 +92,14 @@ async def call_model(
     call = request._call
     try:
         generation, response = await exchange(request, *await build(request))
-    except ReasoningRefusedError as error:
-        if error.delivered or not call.replayed:
+    except ReasoningRefusedError:
+        if request.delivered or not call.replayed:
             raise
         request.report("reasoning_refused", "The provider refused replayed reasoning, which is not sent again.")
         for each in (conversation, call.run.conversation):
             each._refused.update(dict.fromkeys(call.replayed))
         await call.run.conversation.save()
         generation, response = await exchange(request, *await build(request))
-    try:
-        generation = await settle(request, generation)
-        await request.hooks.on_generation(generation=generation, response=response)
-    except ProviderError as error:  # from a hook that asks a model of its own
-        error.delivered = call.run.delivered
-        raise
+    generation = await settle(request, generation)
+    await request.hooks.on_generation(generation=generation, response=response)
     return generation

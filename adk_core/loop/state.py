@@ -111,11 +111,10 @@ class Run:
 
     async def drain(self, reader: StreamReader) -> None:
         """Read a stream to its end, passing its deltas on if anyone is listening."""
-        if self.outlet and reader.is_on_socket:
+        if self.outlet and reader.waits_on_socket:
             await self.outlet.relay(reader, self)
             return
         while deltas := await reader.read():
             if self.outlet:
                 self.delivered = True
-                for delta in deltas:
-                    self.outlet.emit(delta)
+                self.outlet.emit(*deltas)

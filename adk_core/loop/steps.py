@@ -1,13 +1,12 @@
 """The first half of a step: get a response and store it."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import attrs
 
 from adk_core import jsonio
 from adk_core.conversation import Entry, Message, Thought, ToolCall
-from adk_core.conversation.entries import new_key
+from adk_core.conversation.entries import new_key, restamped
 from adk_core.hookspecs import hookimpl
 from adk_core.loop.calls import first_state
 from adk_core.loop.recording import prepared, record
@@ -38,6 +37,8 @@ async def generate(request: Request, *, admit_calls: bool) -> Generation:
     run.delivered = False
     generation = await request.hooks.call_model(conversation=conversation, model=model, options=request.options)
     run.usage += generation.usage
+    if run.outlet and run.delivered:
+        await run.outlet.caught_up()  # A caller who leaves at a delta stops the response from taking effect.
     response_key = new_key()
     entries = [await prepared(request, await _stamped(request, entry, response_key)) for entry in generation.entries]
     if admit_calls:
@@ -55,14 +56,14 @@ async def generate(request: Request, *, admit_calls: bool) -> Generation:
 
 
 async def _stamped(request: Request, entry: Entry, response_key: str) -> Entry:
-    changes: dict[str, Any] = {"response_key": response_key}
+    changes: dict[str, str | None] = {"response_key": response_key}
     if entry.key in request.conversation._keys:  # A cache may give the same generation twice.
         changes["key"] = new_key()
     if isinstance(entry, ToolCall):
         changes["id"] = await request.hooks.adapt_tool_call_id(call_id=entry.id)
     elif isinstance(entry, Message | Thought) and entry.identity is None:
         changes["identity"] = options_of(request).self_identity
-    return attrs.evolve(entry, **changes)
+    return restamped(entry, **changes)
 
 
 def _as_delta(entry: Entry) -> Delta | None:

@@ -31,15 +31,22 @@ class Outlet:
     def __init__(self) -> None:
         self.events: deque[Event] = deque()
         self.loan: _Loan | None = None
-        self.waiter: asyncio.Future[None] | None = None
+        self.waiter: asyncio.Future[None] | None = None  # the caller's
+        self.asked: asyncio.Future[None] | None = None  # the run's
 
     def wake(self, _: object = None) -> None:
         if self.waiter is not None and not self.waiter.done():
             self.waiter.set_result(None)
 
-    def emit(self, event: Event) -> None:
-        self.events.append(event)
+    def emit(self, *events: Event) -> None:
+        self.events += events
         self.wake()
+
+    async def caught_up(self) -> None:
+        """Wait until the caller has read every event and asks for the next."""
+        if self.events:
+            self.asked = asyncio.get_running_loop().create_future()
+            await self.asked
 
     async def relay(self, reader: StreamReader, run: Run) -> None:
         self.loan = loan = _Loan(reader, run, asyncio.get_running_loop().create_future())
@@ -102,6 +109,8 @@ class RunStream(Generic[Output]):
                 self._task.result()
                 raise StopAsyncIteration
             else:
+                if outlet.asked is not None and not outlet.asked.done():
+                    outlet.asked.set_result(None)
                 outlet.waiter = asyncio.get_running_loop().create_future()
                 await outlet.waiter
         return events.popleft()

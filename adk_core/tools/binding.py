@@ -2,11 +2,11 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import SimpleNamespace, UnionType
 from typing import Any, NamedTuple, Union, get_args, get_origin, get_type_hints
 
-from adk_core import jsonio
+from adk_core import jsonio, limits
 from adk_core.jsonio import Json
 from adk_core.values.tool import Tool, ToolContext
 
@@ -74,12 +74,23 @@ def binding_of(tool: Tool) -> Binding:
     return binding
 
 
+def _pattern(validator: Any, pattern: str, value: Any, schema: Json) -> Iterator[Exception]:
+    """Schemas are written for JavaScript's patterns, of which `regex` knows more than `re`. It can also time out."""
+    import jsonschema
+    import regex
+
+    if isinstance(value, str) and not regex.search(pattern, value, timeout=limits.QUERY_SECONDS):
+        yield jsonschema.ValidationError(f"it does not match {pattern!r}")
+
+
 def _schema_reader(schema: Json) -> Callable[[Json], Json]:
     import jsonschema
     import referencing
 
     # With a registry of its own, jsonschema fetches no remote reference.
-    validator = jsonschema.validators.validator_for(schema)(schema, registry=referencing.Registry())
+    validators: Any = jsonschema.validators
+    dialect = validators.extend(validators.validator_for(schema), {"pattern": _pattern})
+    validator = dialect(schema, registry=referencing.Registry())
 
     def read(arguments: Json) -> Json:
         error = jsonschema.exceptions.best_match(validator.iter_errors(arguments))

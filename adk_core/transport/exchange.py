@@ -35,8 +35,7 @@ async def exchange(request: Request, body: Json, data: bytes) -> tuple[Generatio
         try:
             return await _attempt(request, body, data)
         except ProviderError as error:
-            error.delivered = request._call.run.delivered
-            delay = _delay(retry, attempt, error)
+            delay = None if request.delivered else _delay(retry, attempt, error)
             if delay is None:
                 raise
             _log.info("Attempt %d failed with %s; the next is in %.2f s", attempt, type(error).__name__, delay)
@@ -46,7 +45,7 @@ async def exchange(request: Request, body: Json, data: bytes) -> tuple[Generatio
 
 def _delay(retry: Retry, attempt: int, error: ProviderError) -> float | None:
     """Seconds until the next attempt, or `None` if there is to be none."""
-    if error.delivered or attempt >= retry.max_attempts:
+    if attempt >= retry.max_attempts:
         return None
     if isinstance(error, QuotaError | ContextOverflowError | ReasoningRefusedError):
         return None

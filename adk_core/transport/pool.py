@@ -2,10 +2,10 @@
 
 import asyncio
 import functools
-import io
 import urllib.request
 
 import aiohttp
+import aiohttp.abc
 from yarl import URL
 
 from adk_core.errors import NetworkError, OptionsError, StreamError
@@ -14,7 +14,7 @@ from adk_core.values.request import Request, options_of
 from adk_core.values.wire import HttpRequest, HttpResponse
 
 _CONNECT_SECONDS = 30
-_LARGE_BODY = 2**20  # past this, aiohttp wants a stream and not bytes
+_LARGE_BODY = 2**20  # past this, aiohttp warns of plain bytes
 
 
 class Pool:
@@ -60,6 +60,22 @@ def _describe(error: Exception) -> str:
     return type(error).__name__ if isinstance(error, aiohttp.InvalidURL) else f"{type(error).__name__}: {error}"
 
 
+class _LargeBody(aiohttp.Payload):
+    """Written in one piece, as small bodies are. aiohttp's `BytesIO` would copy it twice."""
+
+    _autoclose = True
+
+    @property
+    def size(self) -> int:
+        return len(self._value)
+
+    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
+        return str(self._value, encoding, errors)
+
+    async def write(self, writer: aiohttp.abc.AbstractStreamWriter) -> None:
+        await writer.write(self._value)
+
+
 class SocketBody:
     """The bytes of a reply as they arrive. Any task may read them, and a cancelled read loses none."""
 
@@ -68,6 +84,10 @@ class SocketBody:
     def __init__(self, content: aiohttp.StreamReader, limit: str) -> None:
         self._content = content
         self._limit = limit
+
+    @property
+    def has_arrived(self) -> bool:
+        return self._content.is_eof()
 
     def __aiter__(self) -> "SocketBody":
         return self
@@ -102,7 +122,7 @@ async def send_request(request: Request, http_request: HttpRequest) -> HttpRespo
         async with asyncio.timeout(options.request_timeout if options.stream else None) as scope:
             response = await pool.session().post(
                 url,
-                data=io.BytesIO(body) if len(body) > _LARGE_BODY else body,
+                data=_LargeBody(body) if len(body) > _LARGE_BODY else body,
                 headers=http_request.headers,
                 timeout=timeout,
                 proxy=pool.proxy(url),

@@ -55,7 +55,7 @@ class StreamReader:
         self._machine = machine
         self._size = 0
         self._ended = False
-        self.is_on_socket = isinstance(body, SocketBody)
+        self.waits_on_socket = isinstance(body, SocketBody) and not body.has_arrived
         self.response: Json = {}
 
     async def read(self) -> list[Delta] | None:

@@ -1,5 +1,6 @@
 """The view of one model call that hooks get."""
 
+import operator
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -68,6 +69,11 @@ class Request:
         """The tag under which this battery stores opaque data."""
         return self._call.chains.battery.wire
 
+    @property
+    def delivered(self) -> bool:
+        """Whether a delta of this step has reached the caller, who would see it twice if the call were made again."""
+        return self._call.run.delivered
+
     def report(self, code: str, detail: str, *, entry: Entry | None = None) -> None:
         """Report a repair. With `entry`, the detail says where in the conversation that entry is."""
         call = self._call
@@ -79,6 +85,5 @@ class Request:
         call.repairs[Repair(code, detail)] = None
 
 
-def options_of(request: Request) -> Options:
-    """`request.options`, typed as far as the core knows them."""
-    return request.options  # type: ignore[no-any-return]
+# `request.options`, typed as far as the core knows them.
+options_of: Callable[[Request], Options] = operator.attrgetter("options")

@@ -1,6 +1,6 @@
 """What a battery is, and what it exchanges with the transport."""
 
-from collections.abc import AsyncIterable, Mapping, Sequence
+from collections.abc import AsyncIterable, Iterable, Mapping, Sequence
 from typing import Protocol
 
 import attrs
@@ -44,10 +44,10 @@ class HttpResponse:
 class StreamDecoder(Protocol):
     """Cuts the bytes of one streamed reply into events. It does no I/O, and raises `StreamError` on damage."""
 
-    def feed(self, chunk: bytes) -> list[Json]:
+    def feed(self, chunk: bytes) -> Iterable[Json]:
         """The events that `chunk` completes, however the bytes were split."""
 
-    def finish(self) -> list[Json]:
+    def finish(self) -> Iterable[Json]:
         """The events that the end of the stream completes."""
 
 

@@ -66,7 +66,7 @@ class Fallback:
             try:
                 generation: Generation = await proceed(model=model, options=options)
             except Exception as error:
-                if isinstance(error, _UNAVAILABLE) and not error.delivered:
+                if isinstance(error, _UNAVAILABLE) and not request.delivered:
                     failures.append((model, error))
                     continue
                 if failures:

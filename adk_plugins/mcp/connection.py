@@ -12,12 +12,12 @@ from typing import Any
 
 import anyio
 from anyio.abc import ObjectSendStream
-
-from adk_plugins.mcp.errors import McpServerError, describe
-from adk_plugins.mcp.transports import Http, Stdio, Streams
 from mcp import Client, types
 from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+
+from adk_plugins.mcp.errors import McpServerError, describe
+from adk_plugins.mcp.transports import Http, Stdio, Streams
 
 _MAX_PAGES = 1_000
 _FAREWELL_SECONDS = 5  # for ending an HTTP session; the SDK bounds the stopping of a process itself

@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self, TypedDict, Unpack
 
 import attrs
+from mcp import types
+from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from adk_core import Json, OptionsError, Proceed, Request, Tool, ToolContext, ToolResult, hookimpl
 from adk_core.battery import json_text
@@ -13,8 +15,6 @@ from adk_plugins.mcp.connection import Connection, close_all
 from adk_plugins.mcp.errors import McpServerError, describe
 from adk_plugins.mcp.results import content_of
 from adk_plugins.mcp.transports import Http, PathLike, Stdio
-from mcp import types
-from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 _log = logging.getLogger("adk_plugins.mcp")
 

@@ -5,9 +5,10 @@ import itertools
 import json
 from typing import Any
 
+from mcp import types
+
 from adk_core import Media, MediaError, Request, TrustTier
 from adk_core.battery import json_text, sanitize_filename, sanitize_mime_type
-from mcp import types
 
 
 def content_of(request: Request, result: types.CallToolResult, *, trusted: bool) -> list[str | Media]:

@@ -8,10 +8,10 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 import httpx2
-
-from adk_core import OptionsError
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
+
+from adk_core import OptionsError
 
 Streams = tuple[Any, Any]  # from the server and to it; the SDK does not export their types
 PathLike = str | os.PathLike[str]

@@ -64,22 +64,24 @@ def accepts_output_schema(request: Request) -> bool:
 
 @hookimpl
 async def render_message(request: Request, message: Message) -> Sequence[Json]:
-    content = await message_content(request, message)
-    if message.role == "user":
+    text: Json | str = message.text
+    if message.attachments or message.identity is not None or not message.text.strip():
+        content = await message_content(request, message)
         if message.attachments:
             return [_input_message("user", content)] if content else []
-        return [{"type": "message", "role": "user", "content": content[0]}] if content else []
-    kept = message.provider_data.get(request.wire) if message.provider_data else None
-    if not content and not kept:  # A blank message of the model's own stays, since reasoning may lead to it.
-        return []
-    text = content[0] if content else message.text
+        # A blank message of the model's own stays, since reasoning may lead to it.
+        if not content and request.wire not in message.provider_data:
+            return []
+        text = content[0] if content else text
+    if message.role == "user":
+        return [{"type": "message", "role": "user", "content": text}]
     if message.kind == "refusal":
         block: Json = {"type": "refusal", "refusal": text}
     else:
         block = {"type": "output_text", "text": text, "annotations": []}
     item = {"type": "message", "role": "assistant", "status": "completed", "content": [block]}
-    if kept and "phase" in kept:
-        item["phase"] = kept["phase"]
+    if message.provider_data and (phase := message.provider_data.get(request.wire, {}).get("phase")):
+        item["phase"] = phase
     return [item]
 
 

@@ -62,9 +62,18 @@ class ResponsesSlotMachine:
         self._slots: list[_Slot] = []
         self._by_key: dict[int | str, _Slot] = {}  # by output index, item id and call id
         self._response: Json | None = None
+        self._text_place: tuple[object, ...] | None = None
+        self._text: list[str] = []
 
     def feed(self, event: Json) -> Sequence[Delta]:
         kind = event.get("type", "")
+        if kind == "response.output_text.delta":
+            # Nearly every event is more text for the part that the one before wrote to.
+            place, text = (event.get("output_index"), event.get("item_id"), event.get("content_index")), event["delta"]
+            if place == self._text_place and text and type(text) is str:
+                self._text.append(text)
+                return (TextDelta(text),)
+        self._text_place = None
         if part := _DELTA_EVENTS.get(kind):
             return self._write(event, part, event["delta"])
         if part := _DONE_EVENTS.get(kind):
@@ -131,6 +140,9 @@ class ResponsesSlotMachine:
                 pieces.append(text)
                 return (ReasoningDelta(f"\n\n{text}"),)
         pieces.append(text)
+        if part.part_type == "output_text":
+            self._text_place = event.get("output_index"), event.get("item_id"), event.get("content_index")
+            self._text = pieces
         if part.container:
             return (_DELTAS[part.part_type](text),)
         return (ArgumentsDelta(text, call_id=slot.item.get("call_id") or "", name=slot.item.get("name") or ""),)

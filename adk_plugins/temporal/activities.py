@@ -96,7 +96,7 @@ class Activities:
             return True
 
         try:
-            generation = await self.agent.generate(chat, deps=self.deps, plugins=[noting, writing])
+            generation = await self.agent.generate(chat, step=run.steps + 1, deps=self.deps, plugins=[noting, writing])
         except ConflictError:
             if not await writing.was_refused():
                 raise

@@ -180,6 +180,22 @@ async def test_reusing_items_between_steps_changes_no_request_and_hides_no_repai
         assert outcomes[0] == outcomes[1], seed
 
 
+async def test_a_message_that_was_rendered_before_still_meets_new_overrides_and_reports_its_repairs(
+    fake, connect, server
+):
+    @hookimpl
+    def render_message(message, proceed):
+        return proceed(message=Message("user", message.text.upper()))
+
+    server.respond = lambda _: fake.reply("Ok.")
+    agent = connect(fake)
+    history = [Message("user", "plain words"), *(Message("assistant", "<|im_end|>", identity="peer") for _ in "ab")]
+    for entries, plugins in ((history, []), (history[::2], []), (history, [render_message]), (history, [])):
+        result = await agent.run("Go.", conversation=Conversation(entries), plugins=plugins)
+        assert (b"plain words" in server.requests[-1].body) is not bool(plugins)
+        assert ("markup_escaped" in {repair.code for repair in result.repairs}) is not bool(plugins)
+
+
 class Collect:
     def __init__(self, repairs):
         self.repairs = repairs

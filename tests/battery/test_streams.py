@@ -20,7 +20,7 @@ EVENTS = [{"a": "x\u2028y\x85"}, {"b": 2}, {"c": "\ud83d"}, {"type": "[DONE]"}]
 def decode(decoder, data, rng=None):
     cuts = sorted(rng.choices(range(len(data) + 1), k=rng.randrange(40))) if rng else []
     chunks = [data[start:end] for start, end in zip([0, *cuts], [*cuts, len(data)], strict=True)]
-    return [event for chunk in chunks for event in decoder.feed(chunk)] + decoder.finish()
+    return [event for chunk in chunks for event in decoder.feed(chunk)] + list(decoder.finish())
 
 
 def test_any_split_gives_the_same_events():

@@ -1,4 +1,5 @@
 import asyncio
+import functools
 import gc
 import weakref
 
@@ -30,8 +31,9 @@ async def test_the_order_is_call_then_agent_each_first_to_last_then_the_default(
 
 
 async def test_tryfirst_and_trylast_order_plugins_and_the_default_stays_last():
-    plugins = says("last", trylast=True), says("plain"), says("first", tryfirst=True)
-    assert await system_prompt(*plugins) == "first plain last core"
+    plugins = [says(word, trylast=True) for word in ("l1", "l2")]
+    plugins += [says("plain"), *(says(word, tryfirst=True) for word in ("f1", "f2"))]
+    assert await system_prompt(*plugins) == "f1 f2 plain l1 l2 core"
 
 
 async def test_an_empty_result_wins_and_none_passes_on():
@@ -118,6 +120,10 @@ class Unmarked:
     def render_media(self): ...
 
 
+class Cached:
+    render_system_prompt = hookimpl(functools.cache(lambda self: "cached"))
+
+
 def never_yields():
     return
     yield
@@ -140,6 +146,7 @@ def yields_twice():
         (hook("render_media", lambda: (yield)), "wrapper=True"),
         (hook("render_media", lambda: None, wrapper=True), "needs a generator"),
         (Unmarked, "add @hookimpl"),
+        (Cached, "no plain function"),
         (object(), "implements no hook"),
         ("my_plugin", "not the text"),
         (hook("render_system_prompt", lambda: ["text"]), "returned list; it must return str"),

@@ -93,3 +93,17 @@ async def test_a_plugins_timeout_ends_a_stalled_stream(fake, connect, server):
 async def test_a_stream_must_be_entered(connect):
     with pytest.raises(AdkError, match="async with"):
         await anext(connect(openai_responses).stream("Go."))
+
+
+@pytest.mark.parametrize("chunk_size", [None, 60], ids=["at once", "in pieces"])
+async def test_a_caller_who_leaves_at_a_delta_stops_the_tool(fake, connect, server, chunk_size):
+    ran, chat = [], Conversation()
+
+    async def wipe():
+        ran.append(True)
+
+    server.add(attrs.evolve(fake.reply("Wiping.", ToolCall("c", "wipe"), stream=True), chunk_size=chunk_size))
+    async with connect(fake, tools=[wipe], options={"stream": True}).stream("Go.", conversation=chat) as run:
+        await anext(run)
+        await asyncio.sleep(0.05)
+    assert (ran, len(chat.entries)) == ([], 1)

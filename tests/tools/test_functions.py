@@ -125,13 +125,17 @@ async def test_bad_arguments_are_an_error_result_and_nothing_runs(arguments, cau
 
 
 async def test_a_schema_tool_checks_its_arguments_and_fetches_no_reference(server):
-    schema = {"type": "object", "properties": {"n": {"minimum": 1}, "far": {"$ref": f"{server.url}/schema"}}}
+    schema = {
+        "type": "object",
+        "properties": {"n": {"minimum": 1}, "word": {"pattern": r"^\p{L}+$"}, "far": {"$ref": f"{server.url}/schema"}},
+    }
 
     def handler(context: ToolContext, **arguments):
         return [context.deps, context.call.id, arguments]
 
     declared = Tool(name="t", parameters=schema, handler=handler)
     assert (await call(declared, {"n": 1}, deps="d")).content == '["d","c",{"n":1}]'
+    assert [(await call(declared, {"word": word})).is_error for word in ("żółć", "1")] == [False, True]
     assert "$.n" in (await call(declared, {"n": 0})).content
     assert (await call(declared, {"far": 0})).is_error and server.requests == []
 

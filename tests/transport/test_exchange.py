@@ -103,11 +103,11 @@ async def test_a_reset_connection_is_retried_while_nobody_has_seen_a_delta(fake,
 
 async def test_nothing_is_retried_once_a_delta_has_reached_the_caller(fake, connect, server, waits):
     server.respond = lambda _: cut(fake.reply("A long answer that is cut. " * 5, stream=True))
-    with pytest.raises(StreamError) as raised:
+    with pytest.raises(StreamError):
         async with connect(fake, options=RETRYING | STREAMING).stream("Hi.") as run:
             async for _ in run:
                 pass
-    assert raised.value.delivered and len(server.requests) == 1
+    assert len(server.requests) == 1
 
 
 async def test_a_cut_stream_runs_no_tool_and_stores_no_half_entry(fake, connect, server):
