@@ -1,0 +1,48 @@
+"""Each command works at a tiny size. The commands check their own results; nothing here looks at a time."""
+
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import pytest
+
+from tests.benchmarks.page import PAGE
+from tests.benchmarks.processes import ROOT
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="The benchmarks read /proc.")
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Runs a command with `--write` on a copy of the page, and gives the rows that it printed."""
+    pytest.importorskip("botocore")
+    page = tmp_path / PAGE.name
+    page.write_bytes(PAGE.read_bytes())
+
+    def run(command, *arguments):
+        line = [sys.executable, "-m", f"tests.benchmarks.{command}", *arguments, "--write", page]
+        done = subprocess.run(line, cwd=ROOT, capture_output=True, encoding="utf-8", timeout=300)
+        assert done.returncode == 0, done.stderr
+        written = page.read_text(encoding="utf-8")
+        assert done.stdout in written
+        assert written.count("Measured on") == 3
+        return [row[2:-2].split(" | ") for row in done.stdout.splitlines() if row.startswith("| ")][2:]
+
+    return run
+
+
+def test_each_battery_and_each_hand_written_loop_does_every_workload(run, tmp_path):
+    rows = run("compare", "--small", "--rounds=1", "--peers")
+    assert [row[1] for row in rows] == ["by hand", "**adk-core**"] * 4
+    drawn = {each.text for each in ElementTree.parse(tmp_path / "performance.svg").iter()}
+    assert {figure for row in rows[1::2] for figure in row[2:]} <= drawn
+
+
+def test_every_job_of_growth_gives_the_right_result(run):
+    rows = run("growth", "--small", "--batteries", "openai")
+    assert [row[1] for row in rows].count("`openai`") == 12
+
+
+def test_input_that_is_nested_too_deep_is_refused_by_name(run):
+    rows = run("limits", "--only", "nested 129")
+    assert [row[1] for row in rows] == ["`ProviderError`", "an error result", "`ConversationError`", "`OptionsError`"]
