@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import unquote
 
-from adk_core import limits
+from adk_core import jsonio, limits
 from adk_core.errors import OptionsError
 from adk_core.jsonio import Json
 
@@ -55,10 +55,10 @@ def inline_references(root: Json, stand_in: Callable[[str, Json | None], Json]) 
 
     `stand_in(reference, target)` gives the schema for one that is recursive, or has no target.
     """
-    count = 0
+    count = size = 0
 
     def expand(node: Json, within: tuple[str, ...], depth: int) -> Json:
-        nonlocal count
+        nonlocal count, size
         count += 1
         if count > limits.SCHEMA_NODES:
             raise OptionsError(f"A schema's $refs expand past the limit of {limits.SCHEMA_NODES:,} subschemas.")
@@ -66,6 +66,9 @@ def inline_references(root: Json, stand_in: Callable[[str, Json | None], Json]) 
             raise OptionsError(f"A schema's $refs nest past the limit of {limits.JSON_DEPTH // 2} subschemas.")
         reference = node.get("$ref")
         rest = {key: value for key, value in node.items() if key != "$ref" and key not in DEFINITIONS}
+        size += len(jsonio.canonical(map_subschemas(rest, lambda _: {})))
+        if size > limits.SCHEMA_BYTES:
+            raise OptionsError(f"A schema's $refs expand past the limit of {limits.SCHEMA_BYTES // limits.MIB} MiB.")
         rest = map_subschemas(rest, lambda child: expand(child, within, depth + 1))
         if not isinstance(reference, str):
             return rest

@@ -29,7 +29,7 @@ def compile_pattern(pattern: str, *, ignore_case: bool = False) -> "regex.Patter
     if _REFUSED.search(bare):
         raise QueryError("A pattern cannot be recursive, hold a comment or use the flag x.")
     if _most_nodes(bare) > limits.PATTERN_NODES:
-        raise QueryError("The pattern repeats too much. Use smaller counts and fewer repeated groups.")
+        raise QueryError(f"The pattern repeats too much: over {limits.PATTERN_NODES:,} steps. Use smaller counts.")
     try:
         return regex.compile(pattern, regex.IGNORECASE if ignore_case else 0, cache_pattern=False)
     except (regex.error, ValueError, KeyError, RecursionError) as error:

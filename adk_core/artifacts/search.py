@@ -71,7 +71,8 @@ async def grep(source: Source, pattern: str, ignore_case: bool, start_line: int,
             try:
                 fitted = await anyio.to_thread.run_sync(search.feed, piece, abandon_on_cancel=True)
             except (TimeoutError, MemoryError):
-                raise QueryError("The pattern takes too long. Simplify it: avoid a repeat inside a repeat.") from None
+                why = f"The pattern takes too long: over {limits.QUERY_SECONDS:g} s. Avoid a repeat inside a repeat."
+                raise QueryError(why) from None
             if not fitted:
                 return search.page.cut(f"For more matches, call artifact_grep with {position(*search.next)}.")
     return search.page.whole("No line matches.")

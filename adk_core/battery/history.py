@@ -23,6 +23,8 @@ from adk_core.names import alias
 from adk_core.prompt.thoughts import is_compatible, is_peer
 from adk_core.values.request import Request, options_of
 
+_keep = object.__setattr__
+
 _UNKNOWN = "No result was recorded for this call, so its outcome is unknown: it may or may not have run."
 _WAITING = "This call is waiting for approval and has not run."
 
@@ -89,7 +91,7 @@ class History:
     async def render(self, entries: Sequence[Entry]) -> str | None:
         """Add the items of the entries that are not rendered yet, and give the fingerprint of them all."""
         request, progress, options = self._request, self._progress, options_of(self._request)
-        items, token = progress.items, self._token or object()
+        items, token, call, render_message = progress.items, self._token, request._call, self._render_message
         grouped = Turns(entries[len(progress.entries) :], options.self_identity)
         for result in grouped.orphans:
             detail = f"The result for {result.call_id!r:.80} answers no call and was dropped."
@@ -102,11 +104,19 @@ class History:
             open_replies = _open_exchange(request, grouped.turns)
 
         for turn in grouped.turns:
-            if type(turn) is Message:
-                rendered_under, rendered = turn._rendered
-                items += rendered if rendered_under is token else await self._lone_message(turn)
-            elif isinstance(turn, Reply):
+            if type(turn) is not Message:
                 await self._reply(turn, turn in open_replies)
+            elif token and turn._rendered_under is token:
+                items += turn._rendered
+            elif turn.attachments and turn.role == "assistant":
+                items += [*await self._words(turn), *await self._moved_media(turn)]
+            else:
+                reports = call.reports
+                items += (rendered := await render_message(turn) or self._dropped(turn))
+                # Plain text that needed no repair keeps its items, for the conversation's next run.
+                if token and call.reports == reports and not turn.attachments:
+                    _keep(turn, "_rendered", rendered)
+                    _keep(turn, "_rendered_under", token)
         progress.entries = tuple(entries)
         # A further exchange must not change which thoughts are surfaced, or which are in the open exchange.
         last = grouped.turns[-1] if grouped.turns else None
@@ -128,21 +138,6 @@ class History:
         progress = self._progress
         progress.fingerprint = await self._fingerprint_so_far()
         progress.folded, progress.whole = len(progress.items), None
-
-    async def _lone_message(self, message: Message) -> Sequence[Json]:
-        """Plain text that needed no repair keeps its items, for the conversation's next run."""
-        call = self._request._call
-        reported, call.repairs = call.repairs, {}
-        try:
-            if message.attachments and message.role == "assistant":
-                return [*await self._words(message), *await self._moved_media(message)]
-            items = await self._render_message(message=message) or self._dropped(message)
-            if self._token and not call.repairs and not message.attachments:
-                object.__setattr__(message, "_rendered", (self._token, items))
-            return items
-        finally:
-            reported |= call.repairs
-            call.repairs = reported
 
     def _dropped(self, message: Message) -> Sequence[Json]:
         self._request.report("message_dropped", "The message has nothing to send.", entry=message)

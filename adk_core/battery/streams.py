@@ -21,6 +21,8 @@ def parse_event(data: bytes) -> Json:
     try:
         event = jsonio.decode(data)
     except ValueError as error:
+        if str(error) == jsonio.TOO_DEEP:  # Unlike damage on the way, this would come again.
+            raise ProviderError(f"A stream event is refused: {error}.") from None
         raise StreamError(f"The stream is cut or garbled: an event is not JSON ({error}).") from None
     if type(event) is not dict:
         raise StreamError("The stream is garbled: an event is not a JSON object.")
@@ -66,27 +68,33 @@ class SseDecoder:
 
     def __init__(self) -> None:
         self._lines = _Lines()
-        self._data: list[bytes] = []
-        self._size = 0
+        self._first: bytes | None = None  # the first data line of an event, which is nearly always its only one
+        self._more: list[bytes] = []
+        self._size = 0  # of those
 
     def feed(self, chunk: bytes) -> Iterable[Json]:
-        texts, data = [], self._data
+        texts, first = [], self._first
         for line in self._lines.feed(chunk):
-            if line[:5] == b"data:":
-                if data:
-                    self._size += len(data[-1]) + 1
-                    check_event_size(self._size + len(line))
-                data.append(line[5:])
-            elif data and not line:
-                if text := b"\n".join(data).strip():
-                    texts.append(b'{"type":"[DONE]"}' if text == b"[DONE]" else text)
-                data.clear()
-                self._size = 0
+            if not line:
+                if first is not None:
+                    if self._more:
+                        first, self._more, self._size = b"\n".join([first, *self._more]), [], 0
+                    if text := first.strip():
+                        texts.append(b'{"type":"[DONE]"}' if text == b"[DONE]" else text)
+                    first = None
+            elif line[:5] == b"data:":
+                if first is None:
+                    first = line[5:]
+                else:
+                    self._size += len(line)
+                    check_event_size(len(first) + self._size)
+                    self._more.append(line[5:])
+        self._first = first
         # Parsed one by one as they are used: a whole chunk's events alive at once keep the garbage collector busy.
         return map(parse_event, texts)
 
     def finish(self) -> Iterable[Json]:
-        return self.feed(b"\n\n\n") if self._data or self._lines.holds_a_piece else ()
+        return self.feed(b"\n\n\n") if self._first is not None or self._lines.holds_a_piece else ()
 
 
 class JsonLinesDecoder:

@@ -167,7 +167,7 @@ def read(text: str | bytes) -> Document:
     if type(version) is not int or version != VERSION:
         raise ConversationError(
             f"The conversation has format version {version!r:.20}, and this adk-core reads version {VERSION}. "
-            "A newer version needs a newer adk-core."
+            "A version is a whole number, and a later one needs a newer adk-core."
         )
     document: Document = _structure(fields, Document, "$")
     entries = [_read_entry(entry, f"$.entries[{index}]") for index, entry in enumerate(document.entries)]

@@ -72,7 +72,8 @@ class Message(_Entry):
     identity: str | None = attrs.field(default=None, kw_only=True, validator=_optional_text)
     kind: MessageKind = attrs.field(default="text", kw_only=True, validator=one_of(MessageKind))
     # The items that it last rendered to, and a token for the setting in which they hold: see `battery.history`.
-    _rendered: Any = attrs.field(default=(None, ()), init=False, eq=False, repr=False)
+    _rendered: Any = attrs.field(default=(), init=False, eq=False, repr=False)
+    _rendered_under: object = attrs.field(default=None, init=False, eq=False, repr=False)
 
 
 @final

@@ -36,7 +36,8 @@ def _test(check: Callable[[Any], Coroutine[Any, Any, None]]) -> Callable[[Any], 
 
     @functools.wraps(check)
     def test(self: Any) -> None:
-        asyncio.run(asyncio.wait_for(check(self), 60))
+        with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:  # leaves a plugin's own loop alone
+            runner.run(asyncio.wait_for(check(self), 60))
 
     return test
 

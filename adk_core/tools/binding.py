@@ -7,6 +7,7 @@ from types import SimpleNamespace, UnionType
 from typing import Any, NamedTuple, Union, get_args, get_origin, get_type_hints
 
 from adk_core import jsonio, limits
+from adk_core.errors import OptionsError
 from adk_core.jsonio import Json
 from adk_core.values.tool import Tool, ToolContext
 
@@ -87,12 +88,23 @@ def _schema_reader(schema: Json) -> Callable[[Json], Json]:
     import jsonschema
     import referencing
 
-    # With a registry of its own, jsonschema fetches no remote reference.
     validators: Any = jsonschema.validators
-    dialect = validators.extend(validators.validator_for(schema), {"pattern": _pattern})
-    validator = dialect(schema, registry=referencing.Registry())
+    usual = validators.validator_for(schema)
+    allowance = 0
+
+    def follow(*arguments: Any) -> Any:
+        """References that fan out make checking exponential."""
+        nonlocal allowance
+        if (allowance := allowance - 1) < 0:
+            raise OptionsError(f"its schema's $refs expand past the limit of {limits.SCHEMA_NODES:,} subschemas")
+        return usual.VALIDATORS["$ref"](*arguments)
+
+    # With a registry of its own, jsonschema fetches no remote reference.
+    validator = validators.extend(usual, {"pattern": _pattern, "$ref": follow})(schema, registry=referencing.Registry())
 
     def read(arguments: Json) -> Json:
+        nonlocal allowance
+        allowance = limits.SCHEMA_NODES + len(jsonio.canonical(arguments))
         error = jsonschema.exceptions.best_match(validator.iter_errors(arguments))
         if error is not None:
             raise ValueError(f"{error.json_path}: {error.message:.1000}")

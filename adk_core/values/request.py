@@ -23,12 +23,13 @@ Text = str | Callable[["Request"], str | Awaitable[str]]
 class CallState:
     """What the core notes while it serves one request. It is no part of the public API."""
 
-    __slots__ = ("chains", "fingerprint", "positions", "repairs", "replayed", "responses", "run", "wrapped")
+    __slots__ = ("chains", "fingerprint", "positions", "repairs", "replayed", "reports", "responses", "run", "wrapped")
 
     def __init__(self, run: "Run", chains: "Chains") -> None:
         self.run = run
         self.chains = chains
         self.repairs: dict[Repair, None] = {}
+        self.reports = 0  # how many there have been, counting repeats
         self.positions: dict[str, int] = {}  # of entries by key, once a repair names one
         self.fingerprint: str | None = None  # of the whole request
         self.replayed: list[str] = []  # keys of the thoughts whose payloads are in the request
@@ -77,6 +78,7 @@ class Request:
     def report(self, code: str, detail: str, *, entry: Entry | None = None) -> None:
         """Report a repair. With `entry`, the detail says where in the conversation that entry is."""
         call = self._call
+        call.reports += 1
         if entry is not None:
             if not call.positions:
                 call.positions = {each.key: index for index, each in enumerate(self.conversation.entries)}

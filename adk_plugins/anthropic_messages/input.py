@@ -79,10 +79,11 @@ def accepts_output_schema(request: Request, schema: Json) -> bool:
 
 @hookimpl
 async def render_message(request: Request, message: Message) -> Sequence[Json]:
-    blocks = _blocks(await message_content(request, message))
-    if not blocks:
+    content = await message_content(request, message)
+    if not content:
         return []
-    if message.role == "user" or is_peer(request, message):
+    blocks: list[Json] = _blocks(content) if message.attachments else [{"type": "text", "text": content[0]}]
+    if message.role == "user" or (message.identity is not None and is_peer(request, message)):
         return [{"role": "user", "content": blocks}]
     if message.provider_data and (citations := message.provider_data.get(request.wire, {}).get("citations")):
         blocks[0]["citations"] = copy_json(citations)

@@ -48,6 +48,14 @@ async def test_references_that_expand_past_a_limit_are_refused(width, depth):
         await rewritten(record(a={"$ref": "#/$defs/0"}) | {"$defs": levels}, inline=True)
 
 
+async def test_references_to_something_large_are_refused_by_size():
+    schema = record(**{str(n): {"$ref": "#/$defs/big"} for n in range(100)}) | {
+        "$defs": {"big": {"title": "x" * 10**6}}
+    }
+    with pytest.raises(OptionsError, match="limit of 16 MiB"):
+        await rewritten(schema, inline=True)
+
+
 def test_a_schema_nested_past_the_limit_or_in_a_cycle_is_refused():
     cycle = record()
     cycle["properties"] |= {"a": cycle, "b": cycle}

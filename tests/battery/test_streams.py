@@ -58,5 +58,5 @@ def test_an_event_over_the_limit_is_refused_before_it_ends(monkeypatch, piece):
 
 
 def test_an_event_nested_too_deep_names_the_limit():
-    with pytest.raises(StreamError, match="limit of 128 levels"):
+    with pytest.raises(ProviderError, match="limit of 128 levels"):
         decode(SseDecoder(), b"data: " + b"[" * 200_000)

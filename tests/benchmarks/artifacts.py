@@ -7,24 +7,19 @@ longest pause of the event loop. It reads /proc, so it needs Linux.
 
 import asyncio
 import multiprocessing
-import re
 import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 
 from adk_core import Agent, Artifact, Conversation, DiskSpool, Message, ToolCall, ToolResult
+from tests.benchmarks.processes import megabytes
 
 SIZE = 100_000_000
 MOST_ADDED_MB = 30
 ROW = "2031-05-04T10:22:31Z INFO worker-17 handled the request for /orders in 12 ms"
 NEEDLE = "FATAL code=4711"
 PATTERNS = {"plain text": NEEDLE, "regular expression": r"(FATAL|PANIC) code=\d+"}
-
-
-def megabytes(field):
-    return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e6
 
 
 async def measure(folder, artifact, pattern):

@@ -10,7 +10,7 @@ import attrs
 import pydantic
 import pytest
 
-from adk_core import Agent, Conversation, OptionsError, Tool, ToolCall, ToolContext, tool
+from adk_core import Agent, Conversation, OptionsError, Tool, ToolCall, ToolContext, limits, tool
 from tests.histories import picture
 
 
@@ -146,6 +146,13 @@ async def test_a_schema_tool_checks_its_arguments_and_fetches_no_reference(serve
 )
 async def test_a_return_value_becomes_content(value, content):
     assert (await call(tool(lambda: value, name="t"))).content == content
+
+
+async def test_a_schema_whose_references_fan_out_is_not_checked_for_ever(monkeypatch):
+    monkeypatch.setattr(limits, "SCHEMA_NODES", 500)
+    levels = {str(n): {"allOf": [{"$ref": f"#/$defs/{n + 1}"}] * 2} for n in range(40)} | {"40": {}}
+    result = await call(Tool(name="t", parameters={"$ref": "#/$defs/0", "$defs": levels}, handler=print))
+    assert result.is_error and "limit of 500" in result.content
 
 
 async def test_an_exception_and_a_timeout_are_error_results():
