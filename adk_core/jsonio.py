@@ -16,14 +16,14 @@ _CONTAINERS = (dict, list, tuple)
 
 encode = msgspec.json.Encoder().encode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
-_decode = msgspec.json.Decoder().decode
+decode_strictly = msgspec.json.Decoder().decode
 
 
 def decode(data: bytes | str) -> Any:
     """Parse JSON, or raise `ValueError`."""
     try:
         try:
-            return _decode(data)
+            return decode_strictly(data)
         except (msgspec.DecodeError, UnicodeError):
             text = data if isinstance(data, str) else data.decode("utf-8-sig", "replace")
             return json.loads(text)
@@ -50,7 +50,7 @@ def json_text(value: Any) -> str:
 def copy_json(value: Any) -> Any:
     """A deep copy. Stored data goes into a request as a copy, since hooks may edit the request."""
     try:
-        return _decode(encode(value))
+        return decode_strictly(encode(value))
     except UnicodeEncodeError:
         return copy.deepcopy(value)
 

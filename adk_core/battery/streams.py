@@ -19,7 +19,10 @@ def check_event_size(size: int) -> None:
 def parse_event(data: bytes) -> Json:
     """One event's JSON object, or a `StreamError`."""
     try:
-        event = jsonio.decode(data)
+        try:
+            event = jsonio.decode_strictly(data)
+        except (ValueError, RecursionError):
+            event = jsonio.decode(data)
     except ValueError as error:
         if str(error) == jsonio.TOO_DEEP:  # Unlike damage on the way, this would come again.
             raise ProviderError(f"A stream event is refused: {error}.") from None
@@ -64,9 +67,14 @@ class _Lines:
 
 
 class SseDecoder:
-    """Server-sent events whose data is JSON. `[DONE]` becomes the event `{"type": "[DONE]"}`."""
+    """Server-sent events whose data is JSON. `[DONE]` becomes the event `{"type": "[DONE]"}`.
 
-    def __init__(self) -> None:
+    Events whose `event:` line has a name in `skip` are not parsed.
+    """
+
+    def __init__(self, *, skip: Iterable[str] = ()) -> None:
+        self._skipped = [f"event: {name}".encode() for name in skip]
+        self._is_skipping = False
         self._lines = _Lines()
         self._first: bytes | None = None  # the first data line of an event, which is nearly always its only one
         self._more: list[bytes] = []
@@ -79,9 +87,10 @@ class SseDecoder:
                 if first is not None:
                     if self._more:
                         first, self._more, self._size = b"\n".join([first, *self._more]), [], 0
-                    if text := first.strip():
+                    if not self._is_skipping and (text := first.strip()):
                         texts.append(b'{"type":"[DONE]"}' if text == b"[DONE]" else text)
                     first = None
+                self._is_skipping = False
             elif line[:5] == b"data:":
                 if first is None:
                     first = line[5:]
@@ -89,6 +98,8 @@ class SseDecoder:
                     self._size += len(line)
                     check_event_size(len(first) + self._size)
                     self._more.append(line[5:])
+            elif line in self._skipped:
+                self._is_skipping = True
         self._first = first
         # Parsed one by one as they are used: a whole chunk's events alive at once keep the garbage collector busy.
         return map(parse_event, texts)

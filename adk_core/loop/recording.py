@@ -33,5 +33,5 @@ async def record(request: Request, entries: Sequence[Entry]) -> None:
     conversation = request.conversation
     conversation._extend(list(entries))
     await conversation.save()
-    for entry in entries:
+    for entry in entries if request._call.chains.links["on_entry"] else ():
         await request.hooks.on_entry(entry=entry)

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import time
 import urllib.request
 
 import aiohttp
@@ -10,6 +11,7 @@ from yarl import URL
 
 from adk_core.errors import NetworkError, OptionsError, StreamError
 from adk_core.hookspecs import hookimpl
+from adk_core.values.options import Options
 from adk_core.values.request import Request, options_of
 from adk_core.values.wire import HttpRequest, HttpResponse
 
@@ -77,54 +79,83 @@ class _LargeBody(aiohttp.Payload):
 
 
 class SocketBody:
-    """The bytes of a reply as they arrive. Any task may read them, and a cancelled read loses none."""
+    """The bytes of a reply as they arrive. Any task may read them, and a cancelled read loses none.
 
-    __slots__ = ("_content", "_limit")
+    One timer watches a stream for silence. aiohttp's `sock_read` would set a new one for every chunk.
+    """
 
-    def __init__(self, content: aiohttp.StreamReader, limit: str) -> None:
-        self._content = content
-        self._limit = limit
+    __slots__ = ("_options", "_response", "_silent_since", "_size", "_timer")
+
+    def __init__(self, response: aiohttp.ClientResponse, options: Options) -> None:
+        self._response = response
+        self._options = options
+        self._silent_since: float | None = None  # since a read began that has had nothing yet
+        self._size = 0
+        self._timer: asyncio.TimerHandle | None = None
 
     @property
     def has_arrived(self) -> bool:
-        return self._content.is_eof()
+        return self._response.content.is_eof()
 
     def __aiter__(self) -> "SocketBody":
         return self
 
     async def __anext__(self) -> bytes:
+        self._silent_since = self._silent_since or time.monotonic()
+        if self._timer is None and self._options.stream and not self.has_arrived:
+            self._watch()
         try:
-            chunk = await self._content.readany()
+            chunk = await self._response.content.readany()
         except TimeoutError:
-            raise StreamError(f"The reply stalled for longer than {self._limit}.") from None
+            name = "stream_idle_timeout" if self._options.stream else "request_timeout"
+            raise StreamError(f"The reply stalled for longer than {_limit(self._options, name)}.") from None
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
             raise StreamError(f"The connection broke during the reply: {_describe(error)}") from None
+        self._silent_since = None
+        self._size += len(chunk)
         if not chunk:
             raise StopAsyncIteration
         return chunk
 
+    def _watch(self) -> None:
+        content, now, allowed = self._response.content, time.monotonic(), self._options.stream_idle_timeout
+        left = allowed - (now - (self._silent_since or now))
+        # Bytes may have come that nobody has read yet, as when the loop was blocked or a read was cancelled.
+        if left > 0 or content.total_bytes > self._size:
+            self._timer = asyncio.get_running_loop().call_later(left if left > 0 else allowed, self._watch)
+        elif not content.is_eof():
+            content.set_exception(TimeoutError())
+
+    def release(self) -> None:
+        """Give the connection back to the pool, or close it if the reply is unfinished."""
+        if self._timer is not None:
+            self._timer.cancel()
+        self._response.release()
+
+
+def _limit(options: Options, name: str) -> str:
+    return f"{name} ({getattr(options, name):g} s)"
+
 
 @functools.lru_cache(maxsize=32)
-def _timeouts(stream: bool, total: float, idle: float) -> tuple[aiohttp.ClientTimeout, str]:
-    """A stream has no limit on its length, only on its silences."""
-    if stream:
-        timeout = aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS, sock_read=idle)
-        return timeout, f"stream_idle_timeout ({idle:g} s)"
-    return aiohttp.ClientTimeout(total=total, sock_connect=_CONNECT_SECONDS), f"request_timeout ({total:g} s)"
+def _timeout(total: float | None) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(total=total, sock_connect=_CONNECT_SECONDS)
 
 
 @hookimpl
 async def send_request(request: Request, http_request: HttpRequest) -> HttpResponse:
     options, pool, body = options_of(request), request._call.run.pool, http_request.body
-    timeout, limit = _timeouts(options.stream, options.request_timeout, options.stream_idle_timeout)
+    # A stream has no limit on its length, only on the wait for it to begin and on its silences.
+    is_idle_first = options.stream and options.stream_idle_timeout < options.request_timeout
+    limit = "stream_idle_timeout" if is_idle_first else "request_timeout"
     url = URL(http_request.url, encoded=True)
     try:
-        async with asyncio.timeout(options.request_timeout if options.stream else None) as scope:
+        async with asyncio.timeout(getattr(options, limit) if options.stream else None):
             response = await pool.session().post(
                 url,
                 data=_LargeBody(body) if len(body) > _LARGE_BODY else body,
                 headers=http_request.headers,
-                timeout=timeout,
+                timeout=_timeout(None if options.stream else options.request_timeout),
                 proxy=pool.proxy(url),
                 allow_redirects=False,  # A redirect would take the key to another host.
                 raise_for_status=False,
@@ -132,11 +163,10 @@ async def send_request(request: Request, http_request: HttpRequest) -> HttpRespo
     except aiohttp.ConnectionTimeoutError:
         raise NetworkError(f"Cannot connect to {url.raw_authority} within {_CONNECT_SECONDS} s.") from None
     except TimeoutError:
-        limit = f"request_timeout ({options.request_timeout:g} s)" if scope.expired() else limit
-        raise NetworkError(f"No answer from {url.raw_authority} within {limit}.") from None
+        raise NetworkError(f"No answer from {url.raw_authority} within {_limit(options, limit)}.") from None
     except (aiohttp.ClientError, OSError) as error:
         raise NetworkError(f"The request to {url.raw_authority} failed: {_describe(error)}") from None
     except ValueError:
         raise OptionsError("A header or the URL of the request holds a character that HTTP cannot carry.") from None
-    request._call.responses.append(response)
-    return HttpResponse(status=response.status, headers=response.headers, body=SocketBody(response.content, limit))
+    request._call.responses.append(reply := SocketBody(response, options))
+    return HttpResponse(status=response.status, headers=response.headers, body=reply)

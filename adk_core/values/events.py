@@ -40,25 +40,26 @@ class Event:
         return json.dumps(self.to_dict())
 
 
-@attrs.frozen
+# There is a delta for each token, and a frozen class takes twice as long to make.
+@attrs.define(weakref_slot=False)
 class TextDelta(Event):
     type = "text_delta"
     text: str
 
 
-@attrs.frozen
+@attrs.define(weakref_slot=False)
 class RefusalDelta(Event):
     type = "refusal_delta"
     text: str
 
 
-@attrs.frozen
+@attrs.define(weakref_slot=False)
 class ReasoningDelta(Event):
     type = "reasoning_delta"
     text: str
 
 
-@attrs.frozen
+@attrs.define(weakref_slot=False)
 class ArgumentsDelta(Event):
     """A piece of a call's JSON arguments. `call_id` and `name` are as the wire has them."""
 

@@ -15,11 +15,12 @@ from adk_core import (
     RefusalDelta,
     Request,
     SlotMachine,
+    StreamDecoder,
     StreamError,
     TextDelta,
     hookimpl,
 )
-from adk_core.battery import provider_error
+from adk_core.battery import SseDecoder, provider_error
 from adk_plugins.openai_responses.wire import TERMINAL_EVENTS, TEXT_PARTS, TextPart
 
 _DELTA_EVENTS = {f"response.{name}.delta": part for name, part in TEXT_PARTS.items()}
@@ -209,3 +210,9 @@ def _reconciled(slots: list[_Slot], final: list[Json]) -> list[Json]:
 @hookimpl
 async def create_slot_machine(request: Request) -> SlotMachine:
     return ResponsesSlotMachine()
+
+
+@hookimpl
+async def create_stream_decoder(request: Request) -> StreamDecoder:
+    """`response.in_progress` only repeats `response.created`, with its echo of all the tools and instructions."""
+    return SseDecoder(skip=("response.in_progress",))

@@ -30,6 +30,10 @@ def test_any_split_gives_the_same_events():
         assert decode(JsonLinesDecoder(), lines, random.Random(seed)) == [{"a": 1}, {"b": "é"}], seed
 
 
+def test_a_skipped_event_takes_no_other_with_it():
+    assert decode(SseDecoder(skip=["named"]), SSE) == [EVENTS[0], *EVENTS[2:]]
+
+
 def test_any_damage_gives_events_or_a_stream_error():
     refused = 0
     for seed in range(1000):

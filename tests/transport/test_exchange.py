@@ -147,6 +147,16 @@ async def test_request_timeout_does_not_cut_a_healthy_stream(connect, server):
     assert len((await agent.run("Hi.")).text) == 400_000
 
 
+async def test_a_slow_reader_is_not_taken_for_a_silent_server(connect, server):
+    server.add(attrs.evolve(openai_responses.reply("Word by word. " * 9, stream=True), chunk_size=40))
+    async with connect(openai_responses, options=STREAMING | {"stream_idle_timeout": 0.3}).stream("Hi.") as run:
+        await anext(run)
+        await asyncio.sleep(0.7)
+        async for _ in run:
+            pass
+    assert run.result.text == "Word by word. " * 9
+
+
 async def test_an_unreachable_server_is_named_without_the_query(connect):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
