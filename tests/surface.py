@@ -21,7 +21,7 @@ MODULES = ["adk_core", "adk_core.battery", "adk_core.testing"]
 MODULES += [f"adk_plugins.{each.name}" for each in pkgutil.iter_modules(adk_plugins.__path__)]
 _MADE_BY_THE_CORE = ("Request", "RunStream", "ToolContext", "Assembly", "RenderedReply", "ToolDeclaration", "ModelCall")
 _DUNDERS = ("__aenter__", "__aiter__", "__call__", "__add__")
-_CODE = re.compile(r'\.report\(\s*"(\w+)"|"((?:waiting|unanswered)_call)"')
+_CODE = re.compile(r'\.report\(\s*"(\w+)"|"(call_(?:waiting|unanswered))"')
 
 
 def sources(*packages):

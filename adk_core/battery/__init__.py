@@ -3,11 +3,11 @@
 from adk_core.battery.alternation import FILLER, alternate, as_turns
 from adk_core.battery.assembly import Assembly, assemble, finish_request, options_that_are_set
 from adk_core.battery.claude import (
-    can_constrain,
-    constrained_output_schema,
-    may_think,
-    refuses_signature,
-    signed_reasoning,
+    claude_may_think,
+    claude_output_schema,
+    claude_reasoning,
+    claude_refuses_signature,
+    claude_takes_output_schema,
 )
 from adk_core.battery.content import (
     base64_data,
@@ -20,11 +20,11 @@ from adk_core.battery.content import (
 )
 from adk_core.battery.history import RenderedReply
 from adk_core.battery.http import api_key, base_url, header_from_environment, http_request, openai_http_request
-from adk_core.battery.reading import token_count
+from adk_core.battery.reading import usage_number
 from adk_core.battery.reasoning import payload_item, replayable_thought
 from adk_core.battery.schemas import rewrite_schema, strict_schema
 from adk_core.battery.streams import JsonLinesDecoder, SseDecoder, check_event_size, parse_event
-from adk_core.battery.tools import ToolChoice, ToolDeclaration, declare_tools, output_schema
+from adk_core.battery.tools import ToolChoice, ToolDeclaration, declare_tools, sanitized_output_schema
 from adk_core.conversation.media import sanitize_mime_type
 from adk_core.conversation.trust import floor_trust_tier
 from adk_core.errors import ReasoningRefusedError
@@ -54,10 +54,13 @@ __all__ = [
     "assemble",
     "base64_data",
     "base_url",
-    "can_constrain",
     "canonical_fingerprint",
     "check_event_size",
-    "constrained_output_schema",
+    "claude_may_think",
+    "claude_output_schema",
+    "claude_reasoning",
+    "claude_refuses_signature",
+    "claude_takes_output_schema",
     "copy_json",
     "data_url",
     "declare_tools",
@@ -69,23 +72,20 @@ __all__ = [
     "http_request",
     "is_peer",
     "json_text",
-    "may_think",
     "message_content",
     "neutralise_special_tokens",
     "neutralise_tags",
     "openai_http_request",
     "options_that_are_set",
-    "output_schema",
     "parse_event",
     "payload_item",
     "provider_error",
-    "refuses_signature",
     "replayable_thought",
     "result_content",
     "rewrite_schema",
     "sanitize_filename",
     "sanitize_mime_type",
-    "signed_reasoning",
+    "sanitized_output_schema",
     "strict_schema",
-    "token_count",
+    "usage_number",
 ]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from adk_core.battery.reasoning import payload_item
 from adk_core.battery.schemas import rewrite_schema, strict_schema
-from adk_core.battery.tools import output_schema
+from adk_core.battery.tools import sanitized_output_schema
 from adk_core.conversation import Thought
 from adk_core.errors import ProviderError
 from adk_core.jsonio import Json, json_text
@@ -24,33 +24,33 @@ _OUTPUT_KEYWORDS = frozenset(
 )
 
 
-def signed_reasoning(thought: Thought, *, prefix_matches: bool, exchange_open: bool) -> list[Json]:
+def claude_reasoning(thought: Thought, *, prefix_matches: bool, exchange_open: bool) -> list[Json]:
     """For `render_reasoning`. Claude needs the open exchange's blocks, and takes older ones if their prefix holds."""
     block = payload_item(thought) if prefix_matches or exchange_open else None
     return [] if block is None else [block]
 
 
-def refuses_signature(error: ProviderError) -> bool:
+def claude_refuses_signature(error: ProviderError) -> bool:
     """For `classify_error`: whether the failure is Claude refusing a signed or redacted block."""
     return error.status in (None, 400) and _REFUSAL.search(error.message) is not None
 
 
-def can_constrain(schema: Json) -> bool:
+def claude_takes_output_schema(schema: Json) -> bool:
     """For `accepts_output_schema`. Open objects are out, and so is recursion, the core's one use of `$ref`."""
     return '"$ref":' not in json_text(schema) and strict_schema(schema, require_all=False) is not None
 
 
-async def constrained_output_schema(request: Request) -> Json | None:
-    """`output_schema(request)` with closed objects, and with words for the keywords that cannot be enforced."""
-    schema = await output_schema(request)
+async def claude_output_schema(request: Request) -> Json | None:
+    """`sanitized_output_schema(request)` with closed objects, and with words for the keywords that cannot be enforced."""
+    schema = await sanitized_output_schema(request)
     if schema is None:
         return None
     named = Tool(name="output_type", handler=dict)
-    schema = rewrite_schema(request, schema, named, inline=True, keywords=_OUTPUT_KEYWORDS)
+    schema = rewrite_schema(request, schema, named, inline_refs=True, keywords=_OUTPUT_KEYWORDS)
     return strict_schema(schema, require_all=False) or schema
 
 
-def may_think(
+def claude_may_think(
     request: Request,
     turns: Sequence[Json],
     *,

@@ -95,7 +95,7 @@ class History:
         grouped = Turns(entries[len(progress.entries) :], options.self_identity)
         for result in grouped.orphans:
             detail = f"The result for {result.call_id!r:.80} answers no call and was dropped."
-            request.report("orphan_result", detail, entry=result)
+            request.report("result_dropped", detail, entry=result)
         for result in grouped.late:
             request.report("result_moved", "The result was moved up to follow its call.", entry=result)
         open_replies: set[Reply] = set()
@@ -221,7 +221,7 @@ class History:
         request = self._request
         waiting = request.conversation._open_calls.get(call.key) == "waiting"
         code, said = (
-            ("waiting_call", "it awaits approval") if waiting else ("unanswered_call", "its outcome is unknown")
+            ("call_waiting", "it awaits approval") if waiting else ("call_unanswered", "its outcome is unknown")
         )
         request.report(code, f"The call to {call.name!r:.80} has no result; the model is told that {said}.", entry=call)
         return ToolResult(call.id, _WAITING if waiting else _UNKNOWN, is_error=True, trusted=True, call_key=call.key)

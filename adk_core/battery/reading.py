@@ -17,7 +17,7 @@ _CUT_SHORT = {
 }
 
 
-def token_count(usage: Any, *path: str) -> int:
+def usage_number(usage: Any, *path: str) -> int:
     """The number at `path` in a provider's usage object; 0 if it is absent, null or no count."""
     for key in path:
         usage = usage.get(key) if isinstance(usage, dict) else None

@@ -42,13 +42,13 @@ def rewrite_schema(
     schema: Json,
     tool: Tool,
     *,
-    inline: bool = False,
+    inline_refs: bool = False,
     keywords: frozenset[str] | None = None,
     root_keywords: frozenset[str] | None = None,
 ) -> Json:
     """A copy of `schema` whose root is a plain object that declares what it requires. Changes are reported.
 
-    `inline` replaces each `$ref` by its target. With `keywords`, any other keyword is turned into an
+    `inline_refs` replaces each `$ref` by its target. With `keywords`, any other keyword is turned into an
     allowed one or else into words in the description. `root_keywords` are the only ones kept at the root.
     """
     try:
@@ -56,7 +56,7 @@ def rewrite_schema(
     except UnicodeEncodeError:
         request.report("surrogate_replaced", f"Lone surrogates in the schema of {tool.name!r} became U+FFFD.")
         source = jsonio.encode(jsonio.without_surrogates(schema))
-    data, changes = _rewritten(source, inline, keywords, root_keywords)
+    data, changes = _rewritten(source, inline_refs, keywords, root_keywords)
     if changes:
         request.report("schema_rewritten", f"The schema of {tool.name!r}: {changes}.")
     result: Json = jsonio.decode(data)

@@ -35,7 +35,7 @@ class ToolChoice:
     """`name` is the wire name of the tool that the mode `"tool"` forces."""
 
     mode: Literal["auto", "none", "required", "tool"]
-    name: str = ""
+    name: str = attrs.field(default="", kw_only=True)
 
 
 async def declare_tools(request: Request, tools: Sequence[Tool], *, strict: bool = False) -> list[ToolDeclaration]:
@@ -62,7 +62,7 @@ async def declare_tools(request: Request, tools: Sequence[Tool], *, strict: bool
     return list(declared.values())
 
 
-async def output_schema(request: Request) -> Json | None:
+async def sanitized_output_schema(request: Request) -> Json | None:
     """`request.output_schema` after `sanitize_schema`."""
     output = request._call.run.output
     if request.output_schema is None or output is None:
@@ -77,7 +77,7 @@ def choose_tool(request: Request, *, has_tools: bool) -> ToolChoice | None:
     given = options.tool_choice
     if given is None or (request.step > 1 and given not in ("auto", "none")):
         return ToolChoice("required") if has_tools and output and output.tool in request.tools else None
-    choice = ToolChoice(given) if isinstance(given, str) else ToolChoice("tool", given["name"])
+    choice = ToolChoice(given) if isinstance(given, str) else ToolChoice("tool", name=given["name"])
     if choice.name in ARTIFACT_TOOL_NAMES:
         warning = f"tool_choice forces {choice.name!r}, which is offered only while there is an artifact."
         if options.strict_tool_choice:
@@ -88,7 +88,7 @@ def choose_tool(request: Request, *, has_tools: bool) -> ToolChoice | None:
         nearest = suggestion(choice.name, (tool.name for tool in request.tools))
         raise OptionsError(f"Option tool_choice names {choice.name!r}, which is not offered.{nearest}")
     if has_tools:
-        return ToolChoice("tool", alias(choice.name)) if choice.name else choice
+        return ToolChoice("tool", name=alias(choice.name)) if choice.name else choice
     if choice.mode in ("required", "tool"):
         request.report("tool_choice_dropped", "tool_choice was left out, since what it forces is not offered.")
     return None

@@ -106,6 +106,7 @@ class ToolCall(_Entry):
     id: str = attrs.field(validator=_text)
     name: str = attrs.field(validator=_text)
     arguments: Json = attrs.field(factory=dict, converter=_unchecked, hash=False)
+    identity: str | None = attrs.field(default=None, kw_only=True, validator=_optional_text)
     problem: str | None = attrs.field(default=None, kw_only=True, validator=_optional_text)
     raw_arguments: str | None = attrs.field(default=None, kw_only=True, repr=False, validator=_optional_text)
 
@@ -148,8 +149,8 @@ def _content(content: Part | Iterable[Part]) -> Part | tuple[Part, ...]:
 class ToolResult(_Entry):
     """What a call gave.
 
-    It answers the call whose key is `call_key`. Without one, it answers the first unanswered call
-    with `call_id` in the latest response that has such a call.
+    It answers the call whose key is `call_key`. Without one, `call_id` is looked for among the open
+    calls: in the newest response first, and within a response from the start.
     """
 
     call_id: str = attrs.field(validator=_text)
@@ -167,10 +168,11 @@ class ToolResult(_Entry):
 @final
 @attrs.frozen
 class Opaque(_Entry):
-    """A block that a provider ran itself and needs back. It goes only to the wire tagged `wire`."""
+    """Part of a response that only its provider understands, such as a hosted tool's work. It goes only to `wire`."""
 
     wire: str = attrs.field(validator=_text)
     data: Json = attrs.field(repr=False, hash=False, validator=json_object)
+    identity: str | None = attrs.field(default=None, kw_only=True, validator=_optional_text)
 
 
 Entry = Message | Thought | ToolCall | ToolResult | Opaque

@@ -194,21 +194,21 @@ class Agent(Generic[Output]):
         conversation: Conversation,
         *,
         decisions: Decisions | None = None,
-        keys: Sequence[str] | None = None,
+        call_keys: Sequence[str] | None = None,
         step: int = 1,
         output_type: TypeForm[Any] | None = None,
         **call: Unpack[_PerCall],
     ) -> list[ToolResult]:
         """Apply `decisions`, run the unanswered calls that the conversation ends with, and append the results.
 
-        `keys` limits it to those calls. One that needs approval joins `conversation.pending`. One that
+        `call_keys` limits it to those calls. One that needs approval joins `conversation.pending`. One that
         was started before and never answered runs again only if its tool is `idempotent`.
         """
         run = self._begin(conversation, decisions=decisions, output_type=output_type, **call)
         with run.conversation._claimed():
             request = await run.begin_step(step)
             results = await calls.decide(request, run.decisions) if run.decisions else []
-            results += await calls.run_latest(request, keys)
+            results += await calls.run_latest(request, call_keys)
             await run.announce_repairs(request)
             return results
 

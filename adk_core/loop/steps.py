@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import attrs
 
 from adk_core import jsonio
-from adk_core.conversation import Entry, Message, Thought, ToolCall
+from adk_core.conversation import Entry, Message, Thought, ToolCall, ToolResult
 from adk_core.conversation.entries import new_key, restamped
 from adk_core.hookspecs import hookimpl
 from adk_core.loop.calls import first_state
@@ -61,7 +61,7 @@ async def _stamped(request: Request, entry: Entry, response_key: str) -> Entry:
         changes["key"] = new_key()
     if isinstance(entry, ToolCall):
         changes["id"] = await request.hooks.adapt_tool_call_id(call_id=entry.id)
-    elif isinstance(entry, Message | Thought) and entry.identity is None:
+    if not isinstance(entry, ToolResult) and entry.identity is None:
         changes["identity"] = options_of(request).self_identity
     return restamped(entry, **changes)
 

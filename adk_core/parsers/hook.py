@@ -36,7 +36,7 @@ async def parse_tool_calls(request: Request, text: str) -> Sequence[Message | Th
     if names := {offered[entry.name].name: None for entry in entries if isinstance(entry, ToolCall)}:
         request.report("tool_calls_parsed", f"Calls to {', '.join(map(repr, names))} were read from the model's text.")
     elif entries:
-        request.report("text_parsed", "The model's text was split into its reasoning and what it said.")
+        request.report("text_split", "The model's text was split into its reasoning and what it said.")
     return [attrs.evolve(entry, id=_new_id()) if isinstance(entry, ToolCall) else entry for entry in entries]
 
 

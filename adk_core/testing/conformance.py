@@ -126,10 +126,10 @@ class BatteryConformance:
     async def test_broken_histories_are_repaired_and_the_repairs_reported(self) -> None:
         sent, repairs = await self._render(_call("ONE"))
         _require("outcome is unknown" in sent, "A call with no result is sent unanswered.", _USE_ASSEMBLE)
-        _require("unanswered_call" in repairs, "A result is made up without a repair.", "Call request.report.")
+        _require("call_unanswered" in repairs, "A result is made up without a repair.", "Call request.report.")
         sent, repairs = await self._render(ToolResult("idNONE", "ORPHAN"))
         _require("ORPHAN" not in sent, "A result with no call is sent.", _USE_ASSEMBLE)
-        _require("orphan_result" in repairs, "A result is dropped without a repair.", "Call request.report.")
+        _require("result_dropped" in repairs, "A result is dropped without a repair.", "Call request.report.")
         twins = _call("ONE", "same|id"), _call("TWO", "same|id")
         sent, _ = await self._render(*twins, ToolResult("same|id", "RESULT_ONE"), ToolResult("same|id", "RESULT_TWO"))
         _require(sent.count('"same|id"') <= 2, "Two calls are sent under one id.", _USE_ASSEMBLE)

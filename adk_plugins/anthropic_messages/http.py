@@ -7,9 +7,9 @@ from adk_core.battery import (
     ReasoningRefusedError,
     api_key,
     base_url,
+    claude_refuses_signature,
     header_from_environment,
     http_request,
-    refuses_signature,
 )
 from adk_plugins.anthropic_messages.options import AnthropicOptions
 
@@ -35,6 +35,6 @@ async def build_http_request(request: Request, body: bytes) -> HttpRequest:
 
 @hookimpl
 def classify_error(error: ProviderError) -> ProviderError | None:
-    if refuses_signature(error):
+    if claude_refuses_signature(error):
         return error.recast(ReasoningRefusedError)
     return error.recast(QuotaError) if _SPENDING_CAP.search(error.message) else None

@@ -6,8 +6,8 @@ from adk_core import Entry, Json, Message, RenderedRequest, Request, Tool, ToolC
 from adk_core.battery import (
     ToolChoice,
     assemble,
-    can_constrain,
-    constrained_output_schema,
+    claude_output_schema,
+    claude_takes_output_schema,
     copy_json,
     declare_tools,
     finish_request,
@@ -67,14 +67,14 @@ def _tool_choice(choice: ToolChoice, options: AnthropicOptions) -> Json:
 
 async def _output_config(request: Request) -> Json:
     config = options_that_are_set(request, ("effort",))
-    if schema := await constrained_output_schema(request):
+    if schema := await claude_output_schema(request):
         config["format"] = {"type": "json_schema", "schema": schema}
     return config
 
 
 @hookimpl
 def accepts_output_schema(request: Request, schema: Json) -> bool:
-    return bool(request.options.native_output) and can_constrain(schema)
+    return bool(request.options.native_output) and claude_takes_output_schema(schema)
 
 
 @hookimpl

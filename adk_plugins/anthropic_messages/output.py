@@ -3,7 +3,7 @@
 import attrs
 
 from adk_core import Entry, Generation, Json, Message, Opaque, Request, StopReason, ToolCall, Usage, hookimpl
-from adk_core.battery import provider_error, token_count
+from adk_core.battery import provider_error, usage_number
 from adk_plugins.anthropic_messages.reasoning import read_thought
 from adk_plugins.anthropic_messages.wire import THINKING_BLOCKS
 
@@ -39,17 +39,17 @@ async def extract_generation(request: Request, response: Json) -> Generation:
         kept = entries[-1].provider_data.get(request.wire, {})
         entries[-1] = attrs.evolve(entries[-1], provider_data={request.wire: kept | facts})
     usage = response.get("usage")
-    cached = token_count(usage, "cache_read_input_tokens")
+    cached = usage_number(usage, "cache_read_input_tokens")
     return Generation(
         entries,
         stop_reason=_STOP_REASONS.get(stop, "stop"),
         usage=Usage(
-            input_tokens=token_count(usage, "input_tokens")
-            + token_count(usage, "cache_creation_input_tokens")
+            input_tokens=usage_number(usage, "input_tokens")
+            + usage_number(usage, "cache_creation_input_tokens")
             + cached,
-            output_tokens=token_count(usage, "output_tokens"),
+            output_tokens=usage_number(usage, "output_tokens"),
             cached_tokens=cached,
-            reasoning_tokens=token_count(usage, "output_tokens_details", "thinking_tokens"),
+            reasoning_tokens=usage_number(usage, "output_tokens_details", "thinking_tokens"),
         ),
         response_id=response.get("id"),
     )

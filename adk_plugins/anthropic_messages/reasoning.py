@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from adk_core import Json, Request, Thought, hookimpl
-from adk_core.battery import may_think, replayable_thought, signed_reasoning
+from adk_core.battery import claude_may_think, claude_reasoning, replayable_thought
 from adk_plugins.anthropic_messages.hosted import is_paused
 from adk_plugins.anthropic_messages.wire import THINKING_BLOCKS, holds_results
 
@@ -28,7 +28,7 @@ async def render_reasoning(
 ) -> Sequence[Json]:
     entries = request.conversation.entries
     is_resumed = is_paused(request, entries) and thought.response_key == entries[-1].response_key
-    blocks = signed_reasoning(thought, prefix_matches=prefix_matches, exchange_open=exchange_open or is_resumed)
+    blocks = claude_reasoning(thought, prefix_matches=prefix_matches, exchange_open=exchange_open or is_resumed)
     is_same_model = (thought.payload or {}).get("model") == request.model
     return [block for block in blocks if is_same_model or _is_signed(block)]
 
@@ -37,7 +37,9 @@ def settle_thinking(request: Request, body: Json) -> None:
     """Claude cannot start to think in the middle of its turn, nor think and be forced to call a tool."""
     mode = body.get("thinking", {}).get("type", "disabled")
     has_budget = mode == "enabled" and _is_claude(request)
-    if has_budget and not may_think(request, body["messages"], holds_results=holds_results, is_thinking=_is_thinking):
+    if has_budget and not claude_may_think(
+        request, body["messages"], holds_results=holds_results, is_thinking=_is_thinking
+    ):
         del body["thinking"]
     elif mode != "disabled" and (choice := body.get("tool_choice", {})).get("type") in ("any", "tool"):
         request.report("tool_choice_dropped", "tool_choice is sent as 'auto': thinking rules out forcing a tool.")

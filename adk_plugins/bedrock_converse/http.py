@@ -13,7 +13,7 @@ from adk_core import (
     Request,
     hookimpl,
 )
-from adk_core.battery import ReasoningRefusedError, api_key, http_request, refuses_signature
+from adk_core.battery import ReasoningRefusedError, api_key, claude_refuses_signature, http_request
 from adk_plugins.bedrock_converse.credentials import Account
 from adk_plugins.bedrock_converse.options import BedrockOptions
 
@@ -61,7 +61,7 @@ async def classify_error(error: ProviderError, proceed: Proceed) -> ProviderErro
     code = (error.code or "").lower()
     if code in _FAILURES:
         return error.recast(_FAILURES[code])
-    if refuses_signature(error):
+    if claude_refuses_signature(error):
         return error.recast(ReasoningRefusedError)
     common: ProviderError = await proceed()
     if type(common) is not ProviderError:

@@ -6,8 +6,8 @@ from adk_core import Entry, Json, Message, RenderedRequest, Request, ToolCall, T
 from adk_core.battery import (
     FILLER,
     assemble,
-    can_constrain,
-    constrained_output_schema,
+    claude_output_schema,
+    claude_takes_output_schema,
     copy_json,
     finish_request,
     is_peer,
@@ -81,7 +81,7 @@ def _guardrail_config(guardrail: Guardrail, stream: bool) -> Json:
 
 
 async def _output_config(request: Request) -> Json:
-    definition = {"name": "output", "schema": json_text(await constrained_output_schema(request))}
+    definition = {"name": "output", "schema": json_text(await claude_output_schema(request))}
     return {"textFormat": {"type": "json_schema", "structure": {"jsonSchema": definition}}}
 
 
@@ -92,7 +92,7 @@ def accepts_output_schema(request: Request, schema: Json) -> bool:
         support = family_of(request).native_output
         # One of the request's tools is the one that would take the answer.
         wanted = support == "always" or (support == "without-tools" and len(request.tools) <= 1)
-    return wanted and can_constrain(schema)
+    return wanted and claude_takes_output_schema(schema)
 
 
 def _blocks(content: Sequence[Json | str]) -> list[Json]:

@@ -16,7 +16,7 @@ from adk_core import (
     Usage,
     hookimpl,
 )
-from adk_core.battery import provider_error, token_count
+from adk_core.battery import provider_error, usage_number
 from adk_plugins.bedrock_converse.families import family_of
 from adk_plugins.bedrock_converse.reasoning import read_thought
 
@@ -38,13 +38,13 @@ async def extract_generation(request: Request, response: Json) -> Generation:
         raise ProviderError("Bedrock could not read what the model wrote.", code=stop, body=response)
     blocks = response["output"]["message"]["content"] or []
     usage = response.get("usage")
-    cached = token_count(usage, "cacheReadInputTokens")
+    cached = usage_number(usage, "cacheReadInputTokens")
     return Generation(
         [entry for block in blocks if (entry := _read_block(request, block))],
         stop_reason=_STOP_REASONS.get(stop, "stop"),
         usage=Usage(
-            input_tokens=token_count(usage, "inputTokens") + cached + token_count(usage, "cacheWriteInputTokens"),
-            output_tokens=token_count(usage, "outputTokens"),
+            input_tokens=usage_number(usage, "inputTokens") + cached + usage_number(usage, "cacheWriteInputTokens"),
+            output_tokens=usage_number(usage, "outputTokens"),
             cached_tokens=cached,
         ),
     )

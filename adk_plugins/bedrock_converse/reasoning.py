@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from adk_core import Json, Request, Thought, hookimpl
-from adk_core.battery import may_think, replayable_thought, signed_reasoning
+from adk_core.battery import claude_may_think, claude_reasoning, replayable_thought
 from adk_plugins.bedrock_converse.families import family_of, find_family
 from adk_plugins.bedrock_converse.wire import holds_results
 
@@ -24,7 +24,7 @@ async def render_reasoning(
 ) -> Sequence[Json]:
     maker = str((thought.payload or {}).get("model"))
     if family_of(request).signed_reasoning and (maker == request.model or find_family(maker).signed_reasoning):
-        return signed_reasoning(thought, prefix_matches=prefix_matches, exchange_open=exchange_open)
+        return claude_reasoning(thought, prefix_matches=prefix_matches, exchange_open=exchange_open)
     return []
 
 
@@ -55,7 +55,7 @@ def settle_thinking(request: Request, fields: Json, turns: Sequence[Json]) -> No
     """With a fixed budget, Claude refuses to go on with a tool exchange that does not open with its reasoning."""
     if thinking_setting(request, fields).get("type") != "enabled":
         return
-    if not may_think(
+    if not claude_may_think(
         request, turns, holds_results=holds_results, is_thinking=lambda block: "reasoningContent" in block
     ):
         del fields["thinking"]

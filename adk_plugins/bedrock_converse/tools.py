@@ -28,7 +28,7 @@ async def render_tools(request: Request, tools: Sequence[Tool]) -> Sequence[Json
 async def sanitize_schema(request: Request, schema: Json, tool: Tool) -> Json:
     family = family_of(request)
     return rewrite_schema(
-        request, schema, tool, inline=True, keywords=family.schema_keywords, root_keywords=family.root_keywords
+        request, schema, tool, inline_refs=True, keywords=family.schema_keywords, root_keywords=family.root_keywords
     )
 
 

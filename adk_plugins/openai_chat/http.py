@@ -3,7 +3,7 @@
 import re
 
 from adk_core import HttpRequest, Proceed, ProviderError, Request, hookimpl
-from adk_core.battery import ReasoningRefusedError, openai_http_request, refuses_signature
+from adk_core.battery import ReasoningRefusedError, claude_refuses_signature, openai_http_request
 
 _NAMES_REASONING = re.compile(
     r"thought[_ ]signature|encrypted[_ ]content|reasoning_(content|details)|messages.{0,120}\breasoning\b",
@@ -37,4 +37,4 @@ def _refuses_reasoning(error: ProviderError) -> bool:
     said = f"{error.code} {error.message}"
     if error.status not in (None, 400, 422) or _WANTS_REASONING.search(said):
         return False
-    return _NAMES_REASONING.search(said) is not None or refuses_signature(error)
+    return _NAMES_REASONING.search(said) is not None or claude_refuses_signature(error)

@@ -13,8 +13,8 @@ from adk_core.battery import (
     json_text,
     message_content,
     options_that_are_set,
-    output_schema,
     result_content,
+    sanitized_output_schema,
     strict_schema,
 )
 from adk_plugins.openai_chat.options import WIRE_OPTIONS, OpenAIChatOptions
@@ -41,7 +41,7 @@ async def build_input(request: Request, entries: Sequence[Entry]) -> RenderedReq
         body.pop("parallel_tool_calls", None)  # OpenAI refuses it where there is no tool.
     if choice := parts.tool_choice:
         body["tool_choice"] = {"type": "function", "function": {"name": choice.name}} if choice.name else choice.mode
-    if schema := await output_schema(request):
+    if schema := await sanitized_output_schema(request):
         closed = strict_schema(schema)
         output = {"name": "output", "schema": closed or schema, "strict": closed is not None}
         body["response_format"] = {"type": "json_schema", "json_schema": output}

@@ -1,7 +1,7 @@
 """From a response to entries."""
 
 from adk_core import Entry, Generation, Json, Message, ProviderError, Request, ToolCall, Usage, hookimpl
-from adk_core.battery import provider_error, token_count
+from adk_core.battery import provider_error, usage_number
 from adk_plugins.openai_chat.reasoning import read_thought
 from adk_plugins.openai_chat.wire import FAILED, STOP_REASONS, text_of
 
@@ -39,10 +39,10 @@ async def extract_generation(request: Request, response: Json) -> Generation:
         entries,
         stop_reason=STOP_REASONS.get(reason, "stop"),
         usage=Usage(
-            input_tokens=token_count(usage, "prompt_tokens"),
-            output_tokens=token_count(usage, "completion_tokens"),
-            cached_tokens=max([token_count(usage, *path) for path in _CACHED]),
-            reasoning_tokens=token_count(usage, "completion_tokens_details", "reasoning_tokens"),
+            input_tokens=usage_number(usage, "prompt_tokens"),
+            output_tokens=usage_number(usage, "completion_tokens"),
+            cached_tokens=max([usage_number(usage, *path) for path in _CACHED]),
+            reasoning_tokens=usage_number(usage, "completion_tokens_details", "reasoning_tokens"),
         ),
         response_id=response.get("id") or None,
     )

@@ -11,8 +11,8 @@ from adk_core.battery import (
     json_text,
     message_content,
     options_that_are_set,
-    output_schema,
     result_content,
+    sanitized_output_schema,
     strict_schema,
 )
 from adk_plugins.openai_responses.options import WIRE_OPTIONS, OpenAIOptions
@@ -50,7 +50,7 @@ async def build_input(request: Request, entries: Sequence[Entry]) -> RenderedReq
         body["include"] = list(dict.fromkeys([*body.get("include", ()), ENCRYPTED_CONTENT]))
     if not options.stream:
         body.pop("stream_options", None)
-    if schema := await output_schema(request):
+    if schema := await sanitized_output_schema(request):
         closed = strict_schema(schema)
         output = {"type": "json_schema", "name": "output", "schema": closed or schema, "strict": closed is not None}
         body["text"] = body.get("text", {}) | {"format": output}

@@ -15,7 +15,7 @@ from adk_core import (
     Usage,
     hookimpl,
 )
-from adk_core.battery import provider_error, replayable_thought, token_count
+from adk_core.battery import provider_error, replayable_thought, usage_number
 
 
 @hookimpl
@@ -38,10 +38,10 @@ async def extract_generation(request: Request, response: Json) -> Generation:
         entries,
         stop_reason=stop_reason,
         usage=Usage(
-            input_tokens=token_count(usage, "input_tokens"),
-            output_tokens=token_count(usage, "output_tokens"),
-            cached_tokens=token_count(usage, "input_tokens_details", "cached_tokens"),
-            reasoning_tokens=token_count(usage, "output_tokens_details", "reasoning_tokens"),
+            input_tokens=usage_number(usage, "input_tokens"),
+            output_tokens=usage_number(usage, "output_tokens"),
+            cached_tokens=usage_number(usage, "input_tokens_details", "cached_tokens"),
+            reasoning_tokens=usage_number(usage, "output_tokens_details", "reasoning_tokens"),
         ),
         response_id=response.get("id"),
     )

@@ -119,7 +119,7 @@ class Activities:
             decisions[call.key] = call.decision.is_approved or (reason is not None and Denial(reason))
         try:
             keys = [] if decisions else [call.key]
-            await self.agent.run_tools(chat, keys=keys, decisions=decisions, deps=self.deps, plugins=[writing])
+            await self.agent.run_tools(chat, call_keys=keys, decisions=decisions, deps=self.deps, plugins=[writing])
         except ConflictError:
             if not await writing.was_refused():
                 raise

@@ -54,12 +54,12 @@ async def test_any_history_renders_validly_and_the_same_way_each_time(fake, conn
 
 async def test_a_call_with_no_result_is_told_that_its_outcome_is_unknown(fake, render):
     body, repairs = await render(ToolCall("c", "search"))
-    assert "outcome is unknown" in fake.exchanges(body)[0][3] and repairs == {"unanswered_call"}
+    assert "outcome is unknown" in fake.exchanges(body)[0][3] and repairs == {"call_unanswered"}
 
 
 async def test_a_result_with_no_call_is_dropped(render):
     body, repairs = await render(ToolResult("c", "stray"))
-    assert "stray" not in json.dumps(body) and repairs == {"orphan_result"}
+    assert "stray" not in json.dumps(body) and repairs == {"result_dropped"}
 
 
 @pytest.mark.parametrize("role", ["user", "assistant"])

@@ -38,14 +38,14 @@ async def test_keywords_are_reworded_and_properties_named_like_them_stay():
 async def test_references_are_inlined_and_recursion_is_cut():
     schema = record(tree={"$ref": "#/$defs/node"}) | {"$defs": {"node": record(child={"$ref": "#/$defs/node"})}}
     child = {"type": "object", "description": "Shaped like #/$defs/node."}
-    assert await rewritten(schema, inline=True) == (record(tree=record(child=child)), True)
+    assert await rewritten(schema, inline_refs=True) == (record(tree=record(child=child)), True)
 
 
 @pytest.mark.parametrize(("width", "depth"), [(2, 25), (1, 5000)])
 async def test_references_that_expand_past_a_limit_are_refused(width, depth):
     levels = {str(n): record(**{str(k): {"$ref": f"#/$defs/{n + 1}"} for k in range(width)}) for n in range(depth)}
     with pytest.raises(OptionsError, match="limit of"):
-        await rewritten(record(a={"$ref": "#/$defs/0"}) | {"$defs": levels}, inline=True)
+        await rewritten(record(a={"$ref": "#/$defs/0"}) | {"$defs": levels}, inline_refs=True)
 
 
 async def test_references_to_something_large_are_refused_by_size():
@@ -53,7 +53,7 @@ async def test_references_to_something_large_are_refused_by_size():
         "$defs": {"big": {"title": "x" * 10**6}}
     }
     with pytest.raises(OptionsError, match="limit of 16 MiB"):
-        await rewritten(schema, inline=True)
+        await rewritten(schema, inline_refs=True)
 
 
 def test_a_schema_nested_past_the_limit_or_in_a_cycle_is_refused():

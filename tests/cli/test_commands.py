@@ -35,7 +35,7 @@ async def test_the_demo_shows_a_call_a_repair_and_an_override(adk):
     code, out, _ = await adk("demo")
     assert code == 0
     assert all(
-        text in out for text in ("scripted", "tool call find_order", "unanswered_call", "[address hidden]", "0 times")
+        text in out for text in ("scripted", "tool call find_order", "call_unanswered", "[address hidden]", "0 times")
     )
 
 

@@ -111,7 +111,7 @@ async def test_a_waiting_call_is_told_apart_from_an_approved_one_that_was_cut_of
     task.cancel()
     await asyncio.wait([task])
     chat = Conversation.from_json(waiting.to_json())
-    assert [repair.code for repair in (await agent.render(chat)).repairs] == ["unanswered_call", "waiting_call"]
+    assert [repair.code for repair in (await agent.render(chat)).repairs] == ["call_unanswered", "call_waiting"]
     assert await agent.run_tools(chat) == [] and [call.id for call in chat.pending] == ["c600"]
 
 

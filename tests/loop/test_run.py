@@ -85,7 +85,7 @@ async def test_a_call_found_unanswered_is_not_run():
     chat = Conversation([Message("user", "Go."), ToolCall("c", "add", {"a": 1, "b": 1})])
     result = await Agent("openai:m", tools=[add], plugins=[ScriptedModel("Hm.")]).run(conversation=chat)
     assert not any(isinstance(entry, ToolResult) for entry in chat.entries)
-    assert [repair.code for repair in result.repairs] == ["unanswered_call"]
+    assert [repair.code for repair in result.repairs] == ["call_unanswered"]
 
 
 async def test_two_runs_on_one_conversation_are_refused():

@@ -71,7 +71,7 @@ async def test_splitting_off_reasoning_is_reported():
     text = "<|channel|>analysis<|message|>Easy.<|end|><|start|>assistant<|channel|>final<|message|>Sunny."
     generation = await generate(text, "gpt_oss")
     assert (generation.reasoning, generation.text, generation.stop_reason) == ("Easy.", "Sunny.", "stop")
-    assert [repair.code for repair in generation.repairs] == ["text_parsed"]
+    assert [repair.code for repair in generation.repairs] == ["text_split"]
 
 
 def by_words(text, tools):

@@ -36,5 +36,5 @@ async def test_after_a_kill_at_any_point_the_conversation_opens_whole_resumes_an
         resumed = await victim.work(base)
         assert resumed.text == "All paid." and len(logged(base, "ran")) == len(set(logged(base, "ran"))), seed
         assert openai_responses.problems((await Agent("openai:m").render(resumed.conversation)).body) == [], seed
-        unknown += any(repair.code == "unanswered_call" for repair in resumed.repairs)
+        unknown += any(repair.code == "call_unanswered" for repair in resumed.repairs)
     assert len(lengths) > 5 and unknown, "the kills should land all over the run"

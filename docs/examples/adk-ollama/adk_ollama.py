@@ -54,7 +54,7 @@ class Requests:
             request.report("tool_choice_dropped", "Ollama cannot force a tool call.")
         if sampling := kit.options_that_are_set(request, ("temperature", "num_ctx", "num_predict")):
             body["options"] = sampling
-        if schema := await kit.output_schema(request):
+        if schema := await kit.sanitized_output_schema(request):
             body["format"] = schema
         return kit.finish_request(request, body | kit.options_that_are_set(request, ("think", "keep_alive")))
 
@@ -160,8 +160,8 @@ class Replies:
             entries,
             stop_reason="length" if response.get("done_reason") == "length" else "stop",
             usage=adk.Usage(
-                input_tokens=kit.token_count(response, "prompt_eval_count"),
-                output_tokens=kit.token_count(response, "eval_count"),
+                input_tokens=kit.usage_number(response, "prompt_eval_count"),
+                output_tokens=kit.usage_number(response, "eval_count"),
             ),
         )
 

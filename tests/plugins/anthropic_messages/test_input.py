@@ -67,7 +67,7 @@ async def test_results_open_their_turn_under_valid_ids(render):
     assert [arguments for _, _, arguments, _ in fake.exchanges(body)] == [{"n": 1}, {}, {}]
     assert "one" in fake.exchanges(body)[0][3]
     assert [block.get("is_error") for block in body["messages"][2]["content"]] == [None, None, True, None]
-    assert {"call_id_aliased", "result_moved", "unanswered_call"} <= codes
+    assert {"call_id_aliased", "result_moved", "call_unanswered"} <= codes
 
 
 @pytest.mark.parametrize(
