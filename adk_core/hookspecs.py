@@ -7,9 +7,9 @@ arguments it wants. Two are offered everywhere but to observers:
   that their overrides hold, and say what you changed with `request.report`.
 - `proceed`, which calls the rest of the chain: `await proceed()`, or `await proceed(text=other)`.
 
-The first result that is not `None` wins, so "render nothing" is `[]` or `""`. After `proceed`,
-`None` means its result. The chain is the call's plugins, the agent's, the installed ones, the
-battery, the core. No hook runs per delta.
+Returning `None` passes the question on; any other value, even `[]` or `""`, ends the chain. Once you
+have called `proceed`, `None` stands for what it gave. A call's own plugins are asked first, then the
+agent's, then those installed, then the battery and last the core. Deltas pass through no hook.
 """
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -82,6 +82,7 @@ def call_model(
 ) -> Generation:
     """Get one response for `conversation`, without storing it. Called once for each step.
 
+    `model` is `battery:model-id`, where `request.model` is the id alone.
     The default renders, sends, retries and reads. `proceed(model="battery:id", options={...})` asks
     another model: a mapping is that model's whole set of options, so no key or header is carried over.
     When you change `model`, pass `options` too. To change one of the agent's, pass
@@ -124,8 +125,8 @@ def prepare_entry(request: Request, proceed: Proceed, entry: Entry) -> Entry:
 def call_tool(request: Request, proceed: Proceed, call: ToolCall) -> ToolResult:
     """Answer one stored call. The calls of a response go through this hook concurrently.
 
-    The default checks the arguments and runs the tool; an unknown tool, bad arguments, an exception
-    or a timeout becomes an error result. An exception from an override ends the run.
+    The default checks the arguments and runs the tool. If it cannot, or the tool raises or times
+    out, the result is an error that says why. An exception from an override ends the run.
     """
 
 
@@ -240,11 +241,12 @@ def fingerprint_prefix(request: Request, proceed: Proceed, previous: str, items:
     A provider binds reasoning to the request that produced it. So a thought stores that request's
     fingerprint, and is replayed while the items before it still give the same one.
 
-    The first fold has `previous == ""` and one item with the model, instructions and tools. A further
-    run ends before each response that holds a payload, and at the end, so each item is hashed once.
-    Trailing buckets, cache markers, alternation fillers and the artifact tools are left out. Storing
-    and checking both use this hook. The default is SHA-256 over canonical JSON; return a constant to
-    replay reasoning whatever has changed.
+    The first fold has `previous == ""` and one item with the model, instructions and tools. The history is
+    then folded in pieces, cut wherever a response with a payload begins, so each item is hashed once.
+    What comes and goes between requests is left out: the artifact tools, buckets after the timeline,
+    and whatever caching and alternation add. Storing and checking both use this hook.
+
+    The default is SHA-256 over canonical JSON. Return a constant to replay reasoning whatever has changed.
     """
 
 
@@ -252,7 +254,7 @@ def fingerprint_prefix(request: Request, proceed: Proceed, previous: str, items:
 def render_tool_schema(request: Request, proceed: Proceed, tool: Tool) -> Json:
     """Give the JSON Schema that the model sees for a tool, before `sanitize_schema`.
 
-    The default is `tool.parameters`; do not change that in place. Arguments are still checked against it.
+    The default is `tool.parameters`, which must never be changed in place. Arguments are still checked against it.
     """
 
 
@@ -273,7 +275,7 @@ def build_input(request: Request, proceed: Proceed, entries: Sequence[Entry]) ->
 def render_media(request: Request, proceed: Proceed, media: Media) -> Sequence[Json | str]:
     """Render one piece of media, from a message or a tool result, as content blocks.
 
-    A dict is a block in the wire's own shape. A `str` is a text block on every wire, and gets an
+    A dict is a block in the wire's own shape. A `str` is sent as text, whatever the wire, in an
     envelope unless the media is first-party. The battery renders what its model takes, and the core
     sends any other text file as text. The rest raises `UnsupportedMediaError`, which you may catch
     around `proceed`; if nobody does, the option `unsupported_media` decides.

@@ -13,13 +13,23 @@ import attrs
 import adk_plugins
 from adk_core import Event
 from adk_core.cli.parser import _parser
+from adk_core.dispatch import discovery
 from adk_core.dispatch.links import PARAMETERS
 
 ROOT = Path(__file__).parents[1]
 PINNED = ROOT / "tests" / "samples" / "public-api.txt"
 MODULES = ["adk_core", "adk_core.battery", "adk_core.testing"]
 MODULES += [f"adk_plugins.{each.name}" for each in pkgutil.iter_modules(adk_plugins.__path__)]
-_MADE_BY_THE_CORE = ("Request", "RunStream", "ToolContext", "Assembly", "RenderedReply", "ToolDeclaration", "ModelCall")
+_MADE_BY_THE_CORE = (
+    "Request",
+    "RunStream",
+    "ToolContext",
+    "Assembly",
+    "RenderedReply",
+    "ToolDeclaration",
+    "ModelCall",
+    "McpServer",
+)
 _DUNDERS = ("__aenter__", "__aiter__", "__call__", "__add__")
 _CODE = re.compile(r'\.report\(\s*"(\w+)"|"(call_(?:waiting|unanswered))"')
 
@@ -58,12 +68,26 @@ def _class(name, cls):
         and not getattr(cls, "_is_protocol", False)
     ):
         yield from _parameters(name, cls.__init__)
-    for member in sorted({key for base in ours for key in vars(base)}):
-        if member in _DUNDERS or not member.startswith("_"):
+    sources = "".join(map(inspect.getsource, ours))
+    members = {key for base in ours for key in (*vars(base), *inspect.get_annotations(base))}
+    members |= set(re.findall(r"^ {8}self\.(\w+)(?::[^=]+)? = ", sources, re.MULTILINE))
+    for member in members:
+        value = getattr(cls, member, None)
+        is_internal = member.startswith(("_", "test_")) or hasattr(value, "adk_impl")
+        if member in _DUNDERS or not is_internal:
             yield f"{name}.{member}"
-            if member in vars(cls) and inspect.isroutine(value := getattr(cls, member)):
+            if member in vars(cls) and inspect.isroutine(value):
                 overloads = typing.get_overloads(value) or [value]
                 yield from (line for each in overloads for line in _parameters(f"{name}.{member}", each))
+    for field in attrs.fields(cls) if attrs.has(cls) else ():
+        if not field.inherited:
+            yield from (f"{name}.{field.name} may be {choice!r}" for choice in _choices(field.type))
+
+
+def _choices(hint):
+    if typing.get_origin(hint) is typing.Literal:
+        return typing.get_args(hint)
+    return [choice for each in typing.get_args(hint) for choice in _choices(each)]
 
 
 def _flags(name, parser):
@@ -78,6 +102,7 @@ def _flags(name, parser):
 
 def surface():
     lines = {*_flags("adk-core", _parser()), *(f"repair {code}" for code in repair_codes())}
+    lines |= {f"entry points {group}" for group in (discovery.BATTERIES, discovery.PLUGINS)}
     lines |= {f"hook {hook}({name})" for hook, names in PARAMETERS.items() for name in names or [""]}
     for module in map(importlib.import_module, MODULES):
         for export in module.__all__:

@@ -7,7 +7,7 @@ import adk_core
 from adk_core import battery, hookspecs
 from adk_plugins.bedrock_converse import BedrockOptions
 from adk_plugins.openai_responses import OpenAIOptions
-from tests import hook_reference, surface
+from tests import references, surface
 
 DOCS = surface.ROOT / "docs"
 
@@ -43,10 +43,9 @@ def test_the_manual_lists_exactly_the_repair_codes():
     assert set(re.findall(r"^\| `(\w+)` \|", (DOCS / "repairs.md").read_text(), re.MULTILINE)) == surface.repair_codes()
 
 
-def test_the_hook_reference_is_up_to_date():
-    assert hook_reference.PAGE.read_text(encoding="utf-8") == hook_reference.page(), (
-        "run: python -m tests.hook_reference"
-    )
+def test_the_generated_pages_are_up_to_date():
+    stale = [path.name for path, write in references.PAGES.items() if path.read_text(encoding="utf-8") != write()]
+    assert stale == [], "run: python -m tests.references"
 
 
 def test_every_python_name_in_the_table_of_typescript_names_exists():

@@ -18,7 +18,7 @@ def find_order(number: int) -> str:
 
 @hookimpl
 async def render_untrusted_content(text: str, proceed: Proceed) -> str:
-    return str(await proceed(text=re.sub(r"\S+@\S+\w", "[address hidden]", text)))
+    return str(await proceed(text=re.sub(r"[\w.+-]+@[\w.-]+\w", "[address hidden]", text)))
 
 
 def _script(request: ReceivedRequest) -> ServerReply:
@@ -40,7 +40,7 @@ async def demo(arguments: argparse.Namespace) -> None:
     print("override  render_untrusted_content hides e-mail addresses from the model.")
     print("prompt    Where is order 17?\n")
     chat = Conversation([Message("user", "Where is order 16?"), ToolCall("call_1", "find_order", {"number": 16})])
-    async with LoopbackServer(_script) as server:
+    async with LoopbackServer(respond=_script) as server:
         agent = Agent(
             "openai:scripted",
             tools=[find_order],

@@ -2,11 +2,12 @@
 
 import argparse
 import json
+import sys
 from collections.abc import Sequence
 from importlib import metadata
 
 from adk_core.dispatch import discovery
-from adk_core.dispatch.links import SPECS, as_plugin, read_links
+from adk_core.dispatch.links import SPECS, Link, as_plugin, read_links
 from adk_core.dispatch.wiring import Wiring
 from adk_core.errors import AdkError
 from adk_core.loop.defaults import CORE
@@ -40,6 +41,8 @@ async def plugins(arguments: argparse.Namespace) -> None:
         for point in discovery.entry_points(group):
             version = point.dist.version if point.dist else ""
             rows.append((kind, point.name, discovery.origin(point), version, *_state(point)))
+    for name in sorted(discovery.disabled_plugins() - {"", *(row[1] for row in rows if row[0] == "plugin")}):
+        print(f"adk-core: ADK_DISABLE_PLUGINS names {name!r}, which is not an installed plugin.", file=sys.stderr)
     columns = ("kind", "name", "distribution", "version", "state", "error")
     if arguments.json:
         print(json.dumps([dict(zip(columns, row, strict=True)) for row in rows]))
@@ -50,13 +53,18 @@ async def plugins(arguments: argparse.Namespace) -> None:
             print(f"\n{kind} {name}: {error}")
 
 
+def _describe(link: Link, battery: str) -> dict[str, object]:
+    kind = {"core": "core", f"battery {battery}": "battery"}.get(link.owner, "plugin")
+    return {"name": battery if kind == "battery" else link.owner, "kind": kind, "wrapper": link.is_wrapper}
+
+
 async def hooks(arguments: argparse.Namespace) -> None:
     battery = split_model(arguments.model)[0] if arguments.model else ""
     links = Wiring(CORE, (), None, {"": Battery(wire="", hooks=())}).chains(battery).links
-    chains = {hook: [link.owner + " (wrapper)" * link.is_wrapper for link in links[hook]] for hook in SPECS}
     if arguments.json:
-        print(json.dumps(chains))
+        print(json.dumps({hook: [_describe(link, battery) for link in links[hook]] for hook in SPECS}))
         return
-    _print_table([("HOOK", "CHAIN"), *((hook, " > ".join(owners) or "-") for hook, owners in chains.items())])
+    chains = [(hook, " > ".join(link.owner + " (wrapper)" * link.is_wrapper for link in links[hook])) for hook in SPECS]
+    _print_table([("HOOK", "CHAIN"), *((hook, chain or "-") for hook, chain in chains)])
     if not battery:
         print("\nA battery comes before the core in each chain. Add -m battery:model-id to see one.")

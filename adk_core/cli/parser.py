@@ -51,14 +51,14 @@ def _parser() -> argparse.ArgumentParser:
     render = add(
         "render",
         running.render,
-        "print the request body and repairs for a stored conversation, with no network or key",
+        "show the request body and repairs that a saved conversation gives, without sending it",
         "render -m anthropic:claude-sonnet-4-5 chat.json",
     )
     _add_model(render)
     render.add_argument("file", help="what Conversation.to_json gave; - reads standard input")
 
     plugins = add("plugins", inspecting.plugins, "list the installed batteries and plugins, broken ones too", "plugins")
-    hooks = add("hooks", inspecting.hooks, "show each hook's chain in the order that it runs", "hooks -m openai:gpt-5")
+    hooks = add("hooks", inspecting.hooks, "list who implements each hook, first to last", "hooks -m openai:gpt-5")
     hooks.add_argument("-m", "--model", help="include the battery of this battery:model-id")
 
     for command in (render, plugins, hooks):

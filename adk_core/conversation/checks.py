@@ -1,5 +1,6 @@
 """attrs validators that raise our own errors."""
 
+import json
 from collections.abc import Callable
 from typing import Any, get_args
 
@@ -26,6 +27,16 @@ def one_of(literal: Any, error: type[AdkError] = ConversationError) -> Validator
             raise error(f"{type(owner).__name__}.{field.name} must be one of {choices}, not {value!r:.60}.")
 
     return check
+
+
+def plain_json(owner: Any, field: Any, value: Any) -> None:
+    """A JSON object that would come back from storage as it is. It is checked now, while it can still be mended."""
+    json_object(owner, field, value)
+    try:
+        if value and json.loads(json.dumps(value, allow_nan=False)) != value:
+            raise ValueError("it has a tuple, or a key that is not text")
+    except (TypeError, ValueError) as error:
+        raise ConversationError(f"{type(owner).__name__}.{field.name} must hold plain JSON values: {error}.") from None
 
 
 def json_object(owner: Any, field: Any, value: Any) -> None:

@@ -24,7 +24,7 @@ from adk_core.jsonio import Json
 FORMAT = "adk-conversation"
 VERSION = 1
 
-CallState = Literal["waiting", "started"]
+CallState = Literal["waiting", "started", "approved"]  # An approved call has started too.
 
 _TAGS: dict[type, str] = {
     Message: "message",
@@ -98,7 +98,7 @@ def _converter() -> cattrs.Converter:
         bytes, _read_text_as(lambda text: base64.b64decode(text, validate=True), "base64")
     )
     converter.register_unstructure_hook(bytes, lambda data: base64.b64encode(data).decode())
-    # Free-form JSON is written as it is, so that `json` refuses what would not come back the same.
+    # Free-form JSON is written as it is, not converted.
     converter.register_unstructure_hook_func(lambda kind: kind in (Json, dict[str, Json]), lambda value: value)
     always: Any = override(omit_if_default=False)
     # A later version may change a default, but never what a stored value means.

@@ -10,7 +10,7 @@ import attrs
 
 from adk_core import jsonio
 from adk_core.conversation.artifact import Artifact
-from adk_core.conversation.checks import is_a, json_object, one_of
+from adk_core.conversation.checks import is_a, json_object, one_of, plain_json
 from adk_core.conversation.media import Media
 from adk_core.errors import ConversationError
 from adk_core.jsonio import Json
@@ -35,7 +35,7 @@ class _Entry:
     """Shared by the entries of one model response."""
     provider_data: dict[str, Json] = attrs.field(factory=dict, repr=False, hash=False, validator=json_object)
     """What a wire needs back, such as an item id, under that wire's tag."""
-    metadata: Json = attrs.field(factory=dict, repr=False, hash=False, validator=json_object)
+    metadata: Json = attrs.field(factory=dict, repr=False, hash=False, validator=plain_json)
     """The application's own JSON values. Stored, never sent."""
 
 

@@ -6,6 +6,7 @@ from typing import Protocol
 
 from adk_core.conversation import codec
 from adk_core.conversation.codec import Document
+from adk_core.errors import ConflictError
 
 
 class ConversationStore(Protocol):
@@ -31,9 +32,12 @@ class Journal:
         self.entries = entries
         self._records = records
         self._notes = notes
+        self._conflict: str | None = None  # Once out of date, always out of date.
 
     async def write(self, entries: list[object], notes: Document) -> None:
         """Write the new `entries`, and whatever differs in `notes`, as one record."""
+        if self._conflict is not None:
+            raise ConflictError(self._conflict)
         old = self._notes
         change = Document(
             entries=entries,
@@ -43,7 +47,11 @@ class Journal:
             open_calls=None if notes.open_calls == old.open_calls else notes.open_calls,
         )
         if change != Document():
-            await self.store.append(self.conversation_id, self._records, codec.write(change))
+            try:
+                await self.store.append(self.conversation_id, self._records, codec.write(change))
+            except ConflictError as error:
+                self._conflict = str(error)
+                raise
             self._records += 1
             self.entries += len(entries)
             self._notes = notes

@@ -1,6 +1,7 @@
 """Finds batteries and plugins through entry points."""
 
 import functools
+import inspect
 import os
 import sys
 from collections.abc import Collection, Mapping
@@ -60,6 +61,8 @@ def load_battery(name: str, given: Mapping[str, Battery]) -> Battery:
         isinstance(battery, Battery) and isinstance(battery.options, type) and issubclass(battery.options, Options)
     ):
         raise PluginError(f"The battery {name!r} must be an adk_core.battery.Battery whose options subclass Options.")
+    if "__attrs_attrs__" not in vars(battery.options) and inspect.get_annotations(battery.options):
+        raise PluginError(f"The options class of the battery {name!r} needs @attrs.frozen(kw_only=True).")
     return battery
 
 

@@ -26,8 +26,15 @@ _FUNCTIONS = (FunctionType, MethodType, staticmethod, classmethod)
 
 
 class Plugin(NamedTuple):
+    """`source` is what the user gave, by which the same plugin given twice is known."""
+
     name: str
     value: object
+    source: object = None
+
+
+class _Marked:
+    """A plugin's hook functions alone. pluggy compares what it registers, and quotes it in errors."""
 
 
 class Link(NamedTuple):
@@ -46,7 +53,7 @@ def as_plugin(value: Any, name: str | None = None) -> Plugin:
     """A module or object as it is, a class instantiated, a single marked function in a namespace."""
     if isinstance(value, str):
         raise PluginError(f"A plugin is a module, object, class or function, not the text {value!r}.")
-    name = name or getattr(value, "__name__", type(value).__name__)
+    name, source = name or getattr(value, "__name__", type(value).__name__), value
     if isinstance(value, type):
         try:
             value = value()
@@ -54,7 +61,7 @@ def as_plugin(value: Any, name: str | None = None) -> Plugin:
             raise PluginError(f"The plugin {name!r} cannot be created: {error}. Pass an instance instead.") from error
     elif inspect.isroutine(value):
         value = SimpleNamespace(**{value.__name__: value})
-    return Plugin(name, value)
+    return Plugin(name, value, source)
 
 
 def _function_names(plugin: Plugin) -> list[str]:
@@ -70,22 +77,25 @@ def _function_names(plugin: Plugin) -> list[str]:
     return [name for name, member in members.items() if isinstance(member, _FUNCTIONS)]
 
 
-def _check(plugin: Plugin, manager: pluggy.PluginManager) -> set[str]:
-    """The hooks that the plugin implements. A mistake is an error, since it could be a redaction filter's."""
-    hooks, marked = set(), False
+def _check(plugin: Plugin, manager: pluggy.PluginManager) -> tuple[_Marked, set[str]]:
+    """The plugin's functions and the hooks that they implement. Any mistake is an error."""
+    functions, hooks, marked = _Marked(), set(), False
     for attribute in _function_names(plugin):
         function = getattr(plugin.value, attribute)
         options = manager.parse_hookimpl_opts(plugin.value, attribute)
         if options is None:
             imported = isinstance(plugin.value, ModuleType) and function.__module__ != plugin.value.__name__
-            if attribute in SPECS and not imported:
-                raise PluginError(f"{plugin.name}.{attribute} is named like a hook but is not marked: add @hookimpl.")
+            if attribute in SPECS and not (imported and function.__name__ == attribute):
+                raise PluginError(
+                    f"{plugin.name}.{attribute} is named like a hook but is unmarked: add @hookimpl, outermost."
+                )
             continue
         marked = True
         hook = options.get("specname") or attribute
         if hook in SPECS:
             _check_function(f"{plugin.name}.{attribute}", hook, function, options)
             hooks.add(hook)
+            setattr(functions, attribute, function)
         elif not options.get("optionalhook"):
             raise PluginError(
                 f"The plugin {plugin.name!r} implements {hook!r}, which is not a hook.{suggestion(hook, SPECS)} "
@@ -93,7 +103,7 @@ def _check(plugin: Plugin, manager: pluggy.PluginManager) -> set[str]:
             )
     if not marked:
         raise PluginError(f"The plugin {plugin.name!r} implements no hook: mark its functions with adk_core.hookimpl.")
-    return hooks
+    return functions, hooks
 
 
 def _check_function(where: str, hook: str, function: Any, options: Any) -> None:
@@ -129,19 +139,17 @@ def read_links(plugins: Sequence[Plugin]) -> Links:
         return {}
     distinct: dict[int, Plugin] = {}
     for plugin in plugins:
-        distinct.setdefault(id(plugin.value), plugin)
+        distinct.setdefault(id(plugin.value if plugin.source is None else plugin.source), plugin)
     registered: dict[str, str] = {}
     hooks: set[str] = set()
     with _lock:
         manager = _manager()
         try:
             for key, plugin in reversed(distinct.items()):  # pluggy calls the last one first
-                hooks |= _check(plugin, manager)
+                functions, implemented = _check(plugin, manager)
+                hooks |= implemented
                 registered[str(key)] = plugin.name
-                try:
-                    manager.register(plugin.value, str(key))
-                except (pluggy.PluginValidationError, ValueError) as error:
-                    raise PluginError(f"The plugin {plugin.name!r} is invalid: {error}") from error
+                manager.register(functions, str(key))
             return {hook: _links(getattr(manager.hook, hook).get_hookimpls(), registered) for hook in hooks}
         finally:
             for name in registered:
@@ -155,6 +163,7 @@ def _links(implementations: Iterable[pluggy.HookImpl], names: dict[str, str]) ->
         places = [at for at, each in enumerate(ordered) if each.trylast and each.wrapper == is_wrapper]
         for at, each in zip(places, [ordered[at] for at in reversed(places)], strict=True):
             ordered[at] = each
+    ordered.sort(key=lambda each: hasattr(each.function, "stands_in_for_the_default"))  # `ScriptedModel` does.
     return [
         Link(names[each.plugin_name], each.function, tuple(inspect.signature(each.function).parameters), each.wrapper)
         for each in ordered

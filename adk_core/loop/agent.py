@@ -1,5 +1,6 @@
 """The agent: a model, its prompt, tools and plugins, and a pool of connections."""
 
+import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, Generic, Self, TypedDict, TypeVar, Unpack, overload
 
@@ -25,6 +26,7 @@ from adk_core.values.tool import Tool
 from adk_core.values.wire import Battery
 
 _T = TypeVar("_T")
+_TEXT: Any = str  # With `| None` in its hint, mypy would not take a union as the output type.
 _Tools = Iterable[Tool | Callable[..., Any]]
 
 
@@ -63,7 +65,7 @@ class Agent(Generic[Output]):
         options: Options | Mapping[str, Any] | None = None,
         plugins: Iterable[object] = (),
         max_steps: int = 50,
-        output_type: TypeForm[Output] | None = None,
+        output_type: TypeForm[Output] = _TEXT,
         output_retries: int = 2,
         installed_plugins: Collection[str] | None = None,
         batteries: Mapping[str, Battery] | None = None,
@@ -77,6 +79,8 @@ class Agent(Generic[Output]):
         for text in (system_prompt or "", *self._standing_instructions):
             if not (isinstance(text, str) or callable(text)):
                 raise OptionsError(f"A prompt is text or a function of the request, not {type(text).__name__}.")
+            if inspect.isfunction(text) and not inspect.signature(text).parameters:
+                raise OptionsError("A prompt function takes the request: write lambda request: ...")
         for name, value, least in (("max_steps", max_steps, 1), ("output_retries", output_retries, 0)):
             if type(value) is not int or value < least:
                 raise OptionsError(f"{name} must be a whole number of at least {least}.")

@@ -1,17 +1,15 @@
 """Decides which calls may run, and runs them.
 
-A call is noted as `"waiting"` or `"started"` in the same save that precedes anything else, and the
+A call is noted as waiting, started, or approved (and so started) in the same save that precedes anything else, and the
 note goes when its result is stored. So after a crash a call is answered, or waits, or has an
 unknown outcome, and no call runs twice.
 """
 
-import logging
+import asyncio
 from collections.abc import Sequence
 
-import anyio
 import attrs
 
-from adk_core import jsonio
 from adk_core.artifacts.spooling import spooled
 from adk_core.conversation import ToolCall, ToolResult
 from adk_core.conversation.codec import CallState
@@ -20,32 +18,25 @@ from adk_core.conversation.turns import Reply, Turns
 from adk_core.errors import ApprovalError, ConversationError
 from adk_core.loop.recording import prepared, record
 from adk_core.loop.state import Decisions
-from adk_core.tasks import resolved
-from adk_core.tools.running import failure, find_tool
+from adk_core.tasks import to_the_end, wait_out
+from adk_core.tools.running import failure, find_tool, needs_approval
 from adk_core.values.events import ApprovalRequested, ToolFinished, ToolStarted
 from adk_core.values.request import Request
 from adk_core.values.tool import Denial
 
-_log = logging.getLogger("adk_core")
-
 
 async def first_state(request: Request, call: ToolCall) -> CallState:
     tool = find_tool(request, call.name)
-    needs_approval = tool is not None and call.problem is None and tool.needs_approval
-    if callable(needs_approval):
-        try:
-            needs_approval = await resolved(needs_approval(jsonio.copy_json(call.arguments)))
-        except Exception as error:
-            _log.warning("needs_approval of %s raised %s, so the call waits", call.name, type(error).__name__)
-            needs_approval = True
-    return "waiting" if needs_approval else "started"
+    if tool is not None and tool.needs_approval and call.problem is None and await needs_approval(tool, call):
+        return "waiting"
+    return "started"
 
 
 async def run_admitted(request: Request, calls: Sequence[ToolCall]) -> list[ToolResult]:
     """Run those of `calls` that are noted as started, and announce those that wait. Results are in call order."""
     states, run = request.conversation._open_calls, request._call.run
     waiting = [call for call in calls if states.get(call.key) == "waiting"]
-    started = [call for call in calls if states.get(call.key) == "started"]
+    started = [call for call in calls if states.get(call.key) in ("started", "approved")]
     results = (
         [await _run_one(request, call) for call in started] if len(started) < 2 else await _together(request, started)
     )
@@ -55,29 +46,26 @@ async def run_admitted(request: Request, calls: Sequence[ToolCall]) -> list[Tool
 
 
 async def _together(request: Request, calls: Sequence[ToolCall]) -> list[ToolResult]:
-    results: dict[str, ToolResult] = {}
-    errors: list[Exception] = []
-
-    async def work(call: ToolCall) -> None:
-        try:
-            results[call.key] = await _run_one(request, call)
-        except Exception as error:  # Kept from the task group, which would wrap it.
-            errors.append(error)
-            group.cancel_scope.cancel()
-
-    async with anyio.create_task_group() as group:
-        for call in calls:
-            group.start_soon(work, call)
-    if errors:
-        raise errors[0]
-    return [results[call.key] for call in calls if call.key in results]
+    """Plain tasks, each cancelled once. A task group wraps errors, and anyio's cuts a tool's clean-up short."""
+    tasks = [asyncio.create_task(_run_one(request, call)) for call in calls]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            if not task.cancelling():
+                task.cancel()
+        if not all(task.done() for task in tasks):
+            await wait_out(asyncio.gather(*tasks, return_exceptions=True))
 
 
 async def _run_one(request: Request, call: ToolCall) -> ToolResult:
     request._call.run.emit(ToolStarted(call))
     if call.problem is not None:
         return await _answer(request, call, failure(call, f"The tool did not run: {call.problem}.", trusted=True))
-    return await _answer(request, call, await request.hooks.call_tool(call=call))
+    request._call.running[call.key] = call
+    answering = _answer(request, call, await request.hooks.call_tool(call=call))
+    # The tool has done its work, so a cancel must not lose the result while a plugin is preparing it.
+    return await (to_the_end(answering) if "prepare_entry" in request._call.chains.overridden else answering)
 
 
 async def _answer(request: Request, call: ToolCall, result: ToolResult) -> ToolResult:
@@ -91,6 +79,8 @@ async def _answer(request: Request, call: ToolCall, result: ToolResult) -> ToolR
 
 def _check(request: Request, decisions: Decisions, waiting: dict[str, ToolCall]) -> None:
     for key, decision in decisions.items():
+        if key not in waiting and any(call.id == key for call in waiting.values()):
+            raise ApprovalError(f"No call with the key {key!r:.80} is waiting. That is a call's id: use call.key.")
         if key not in waiting:
             raise ApprovalError(
                 f"No call with the key {key!r:.80} is waiting: it is unknown or already decided. "
@@ -119,12 +109,18 @@ async def decide(request: Request, decisions: Decisions, *, deny_the_rest: bool 
             denied = failure(call, f"The call was denied and did not run.{reason}", trusted=True)
             results.append(await _answer(request, call, denied))
     approved = [call for key, call in waiting.items() if decisions.get(key) is True]
-    return results + await _start(request, dict.fromkeys(approved, "started"))
+    return results + await _start(request, dict.fromkeys(approved, "approved"))
 
 
 async def _start(request: Request, states: dict[ToolCall, CallState]) -> list[ToolResult]:
-    request.conversation._open_calls.update({call.key: state for call, state in states.items()})
-    await request.conversation.save()
+    conversation = request.conversation
+    before = dict(conversation._open_calls)
+    conversation._open_calls.update({call.key: state for call, state in states.items()})
+    try:
+        await conversation.save()
+    except BaseException:
+        conversation._open_calls = before  # Nothing has run, so no decision is used up.
+        raise
     return await run_admitted(request, list(states))
 
 
@@ -140,8 +136,9 @@ async def run_latest(request: Request, keys: Sequence[str] | None) -> list[ToolR
         if (reply and key in reply.results) or (keys is not None and key not in keys):
             continue
         state, tool = request.conversation._open_calls.get(key), find_tool(request, call.name)
-        if state is None:
+        may_repeat = tool is not None and tool.idempotent
+        if state is None or (state == "started" and may_repeat):
             states[call] = await first_state(request, call)
-        elif state == "started" and tool is not None and tool.idempotent:
+        elif state == "approved" and may_repeat:
             states[call] = state
     return await _start(request, states)

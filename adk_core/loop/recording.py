@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import attrs
 
-from adk_core.conversation import Entry
+from adk_core.conversation import Entry, ToolCall
 from adk_core.errors import PluginError
 from adk_core.hookspecs import hookimpl
 from adk_core.values.request import Request
@@ -26,6 +26,8 @@ async def prepared(request: Request, entry: _E) -> _E:
     if not isinstance(changed, type(entry)):
         raise PluginError(f"prepare_entry turned a {type(entry).__name__} into a {type(changed).__name__}.")
     ties = {name: getattr(entry, name) for name in ("key", "response_key", "call_key") if hasattr(entry, name)}
+    if isinstance(entry, ToolCall) and entry.problem:  # or a call that was cut off would run after all
+        ties["problem"] = entry.problem
     return attrs.evolve(changed, **ties)
 
 

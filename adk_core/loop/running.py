@@ -36,8 +36,9 @@ async def wrap_run(request: Request, prompt: Message | None) -> RunResult[Any]:
     await run.announce_repairs(request)
 
     for step in range(1, run.max_steps + 1):
-        if prompt is not None:
+        if prompt is not None and prompt is not run.prompt:  # An override may proceed twice.
             await record(request, [await prepared(request, prompt)])
+            run.prompt = run.prompt or prompt
         request = await run.begin_step(step)
         generation = await generate(request, admit_calls=True)
         calls = generation.tool_calls

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 from adk_core.artifacts.tools import forged_tools
-from adk_core.conversation import Conversation
+from adk_core.conversation import Conversation, Message
 from adk_core.dispatch.chains import Chains
 from adk_core.dispatch.links import Plugin
 from adk_core.dispatch.wiring import Wiring
@@ -64,6 +64,7 @@ class Run:
     usage: Usage = attrs.Factory(Usage)
     repairs: dict[Repair, None] = attrs.Factory(dict)
     delivered: bool = False  # whether a delta of this step has reached the caller
+    prompt: Message | None = None  # once it is stored
     owes_output: bool = False
     assembled: Any = None  # what `assemble` keeps from step to step
     _chains: dict[str, Chains] = attrs.field(factory=dict, init=False)

@@ -36,6 +36,8 @@ class SQLiteStore:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         from adk_core.stores.database import Database  # so that only its users import sqlite3
 
+        if os.fspath(path) in ("", ":memory:"):
+            raise StoreError("An SQLiteStore needs a file. A plain Conversation is already kept in memory.")
         self._database = Database(Path(path).absolute())
         self.spool: SpoolStore = _Spool(self._database)
 

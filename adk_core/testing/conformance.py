@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 
 import attrs
 
-from adk_core.conversation import Conversation, Entry, Media, Message, Thought, ToolCall, ToolResult
+from adk_core.conversation import Conversation, Entry, Media, Memory, Message, Thought, ToolCall, ToolResult
 from adk_core.errors import AdkError, RateLimitError, StreamError
 from adk_core.hookspecs import Proceed, hookimpl
 from adk_core.loop.agent import Agent
@@ -72,6 +72,8 @@ class BatteryConformance:
     """Whatever the battery needs beside `base_url` and `api_key`."""
     battery: ClassVar[Battery | None] = None
     """The battery itself, if it is not installed."""
+    streams: ClassVar[bool] = True
+    """`False` for a wire that has no streaming."""
 
     def reply(self, text: str, calls: Sequence[ToolCall], *, stream: bool) -> ServerReply:
         """The provider's reply that says `text` and then makes `calls`. A stream should split the text."""
@@ -108,7 +110,8 @@ class BatteryConformance:
             _USE_ASSEMBLE,
         )
         _require("SYSTEM_PROMPT" in sent, "The system prompt is not sent.", "Put Assembly.system into the body.")
-        _require("Look something up." in sent, "The tools are not sent.", "Put Assembly.tools into the body.")
+        _require(sent.count("_lookup") > 2, "The tools are not sent.", "Put Assembly.tools into the body.")
+        _require("Look something up." in sent, "A tool's description is not sent.", "Add it in render_tools.")
         _require(not repairs, f"A clean history is reported as repaired: {repairs}.", "Report only what you change.")
 
     @_test
@@ -143,7 +146,7 @@ class BatteryConformance:
     @_test
     async def test_a_response_reads_the_same_streamed_and_unstreamed(self) -> None:
         calls, outcomes = [_call("ONE"), _call("TWO")], []
-        for stream, size in ((False, None), (True, None), (True, 3)):
+        for stream, size in [(False, None), *[(True, None), (True, 3)] * self.streams]:
             replies = self.reply("", calls, stream=stream), self.reply(_ANSWER, [], stream=stream)
             async with self._agent(*(attrs.evolve(r, chunk_size=size) for r in replies), stream=stream) as (
                 agent,
@@ -170,13 +173,15 @@ class BatteryConformance:
 
     @_test
     async def test_a_cut_stream_is_an_error_and_stores_nothing(self) -> None:
-        whole = self.reply(_ANSWER, [_call("ONE")], stream=True)
+        whole = self.reply(_ANSWER, [_call("ONE")], stream=self.streams)
         half = len(whole.body) // 2
         between_events = whole.body.rfind(b"\n", 0, half) + 1
         cuts = [attrs.evolve(whole, body=whole.body[:end]) for end in (0, half, between_events)]
-        for cut in (*cuts, attrs.evolve(whole, cut_at=half), attrs.evolve(whole, stall_at=half)):
+        cuts = [*cuts, attrs.evolve(whole, stall_at=half)] if self.streams else []
+        for cut in (*cuts, attrs.evolve(whole, cut_at=half)):
             chat, error = Conversation([Message("user", "Go.")]), None
-            async with self._agent(cut, stream=True, stream_idle_timeout=0.3 if cut.stall_at else 30) as (agent, _):
+            patience = 0.3 if cut.stall_at else 30
+            async with self._agent(cut, stream=self.streams, stream_idle_timeout=patience) as (agent, _):
                 try:
                     await agent.generate(chat)
                 except AdkError as raised:
@@ -184,6 +189,14 @@ class BatteryConformance:
             remedy = "Raise StreamError from the slot machine's finish unless the terminal event came."
             _require(isinstance(error, StreamError), f"A cut stream gives {error or 'an answer'}.", remedy)
             _require(len(chat.entries) == 1, "A cut stream leaves entries behind.", remedy)
+
+    @_test
+    async def test_a_bucket_after_the_timeline_is_sent_after_it(self) -> None:
+        async with self._agent(bucket_order=["timeline", "memories"]) as (agent, _):
+            chat = Conversation([Message("user", "FIRST_WORDS")], memories=[Memory("REMEMBERED")])
+            sent = json.dumps((await agent.render(chat)).body)
+        problem = "A trailing bucket is lost or misplaced."
+        _require(_in_order(sent, "FIRST_WORDS", "REMEMBERED"), problem, "Put Assembly.trailing after the items.")
 
     @_test
     async def test_a_failure_has_its_class_and_no_key(self) -> None:

@@ -39,7 +39,7 @@ class ScriptedModel:
         self.calls: list[ModelCall] = []
         self._responses = deque(responses)
 
-    @hookimpl(trylast=True)
+    @hookimpl
     async def call_model(self, request: Request, conversation: Conversation, model: str, options: Any) -> Generation:
         request = await for_model(request, conversation, model, options)
         body, _ = await build(request)
@@ -60,3 +60,6 @@ class ScriptedModel:
         generation = await settle(request, response)
         await request.hooks.on_generation(generation=generation, response={})
         return generation
+
+    # Every other plugin sees the call, wherever this one is listed.
+    call_model.stands_in_for_the_default = True  # type: ignore[attr-defined]

@@ -5,10 +5,13 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import Any, overload
 
+import attrs
+
 from adk_core.errors import OptionsError
 from adk_core.jsonio import Json
-from adk_core.tools.binding import Binding, TypedHandler, hint_of, is_async, wants_context
-from adk_core.tools.shapes import Field, Shapes
+from adk_core.tools.binding import Binding, TypedHandler, hint_of, innermost, is_async, wants_context
+from adk_core.tools.hints import Field
+from adk_core.tools.shapes import Shape, Shapes
 from adk_core.values.tool import Tool
 
 _Function = Callable[..., Any]
@@ -45,38 +48,49 @@ def tool(
     """
     if function is None:
         return functools.partial(tool, name=name, description=description, **traits)
+    if isinstance(function, Tool):
+        description = function.description if description is None else description
+        return attrs.evolve(function, name=name or function.name, description=description, **traits)
     if not callable(function):
         raise OptionsError(f"A tool is a function or a Tool, not {type(function).__name__}.")
     described = function.func if isinstance(function, functools.partial) else function
     name = name or getattr(described, "__name__", type(described).__name__)
-    fields, context_names, is_open = {}, [], False
     try:
-        for parameter in inspect.signature(function).parameters.values():
-            if parameter.kind is parameter.POSITIONAL_ONLY or parameter.name == "self":
-                raise TypeError(f"{parameter.name!r} cannot be passed by keyword (for a method, pass obj.method)")
-            if parameter.kind is parameter.VAR_KEYWORD:
-                is_open = True
-            elif wants_context(function, parameter):
-                context_names.append(parameter.name)
-            elif parameter.kind is not parameter.VAR_POSITIONAL and not _is_preset(function, parameter.name):
-                required = parameter.default is parameter.empty
-                fields[parameter.name] = Field(hint_of(function, parameter), required, parameter.default)
-        shapes = Shapes()
-        shape = shapes.root(shapes.record(fields, is_open=is_open))
+        shape, context_names = _read_parameters(function)
     except (TypeError, NameError, ValueError) as error:
-        raise OptionsError(f"Cannot make a schema for the parameters of tool {name!r}: {error}.") from error
+        raise OptionsError(f"Cannot make a tool of {name!r}: {error}.") from error
     return Tool(
         name=name,
         description=inspect.cleandoc(described.__doc__ or "") if description is None else description,
         parameters=shape.schema,
-        handler=TypedHandler(function, Binding(shape.read, tuple(context_names), is_async(function))),
+        handler=TypedHandler(function, Binding(shape.read, context_names, is_async(function))),
         **traits,
     )
 
 
-def _is_preset(function: _Function, name: str) -> bool:
-    """What a partial has bound is the application's, perhaps a secret: the model neither sees nor sets it."""
-    return isinstance(function, functools.partial) and name in function.keywords
+def _read_parameters(function: _Function) -> tuple[Shape, tuple[str, ...]]:
+    inner = innermost(function)
+    if isinstance(getattr(inner, "__self__", None), Tool):
+        raise TypeError("it wraps a Tool, whose approval and checks would be lost. Apply @tool last, to the wrapper")
+    if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
+        raise TypeError("it is a generator, and a tool has to return its result")
+    # What a partial has bound is the application's, perhaps a secret: the model neither sees nor sets it.
+    hidden = list(function.keywords) if isinstance(function, functools.partial) else []
+    fields, context_names, others = {}, [], None
+    for parameter in inspect.signature(function).parameters.values():
+        if parameter.kind is parameter.POSITIONAL_ONLY or parameter.name == "self":
+            raise TypeError(f"{parameter.name!r} cannot be passed by keyword (for a method, pass obj.method)")
+        if type(parameter.default).__name__ == "FieldInfo":
+            raise TypeError(f"write the Field of {parameter.name!r} in its hint, as in Annotated[int, Field(ge=1)]")
+        if parameter.kind is parameter.VAR_KEYWORD:
+            others = hint_of(function, parameter)
+        elif wants_context(function, parameter):
+            context_names.append(parameter.name)
+        elif parameter.kind is not parameter.VAR_POSITIONAL and parameter.name not in hidden:
+            required = parameter.default is parameter.empty
+            fields[parameter.name] = Field(hint_of(function, parameter), required, parameter.default)
+    shapes = Shapes()
+    return shapes.root(shapes.record(fields, others=others, forbidden=hidden)), tuple(context_names)
 
 
 def as_tools(values: Iterable[Tool | _Function]) -> tuple[Tool, ...]:

@@ -8,7 +8,8 @@ from adk_core import jsonio
 from adk_core.errors import OptionsError
 from adk_core.jsonio import Json
 from adk_core.tools.binding import Binding, TypedHandler
-from adk_core.tools.shapes import Field, Shapes
+from adk_core.tools.hints import Field
+from adk_core.tools.shapes import Shapes
 from adk_core.values.tool import Tool
 
 OUTPUT_TOOL = "final_answer"
@@ -23,7 +24,7 @@ class OutputSpec:
         try:
             shapes = Shapes()
             self._bare = shape = shapes.of(output_type)
-            self._is_wrapped = "properties" not in shape.schema
+            self._is_wrapped = not shape.schema.get("properties")
             if self._is_wrapped:
                 shape = shapes.record({"value": Field(output_type, required=True)})
         except (TypeError, NameError) as error:

@@ -1,21 +1,23 @@
 """From a type hint to a JSON Schema, and from JSON to a value of that type.
 
-msgspec does both. It cannot tell the members of a union of classes apart, so where a hint holds such
-a union we take the hint apart ourselves, down to the pieces that msgspec can do.
+msgspec does both. But it cannot tell the members of a union of classes apart, and it overlooks notes
+in `Annotated` that are not its own. Where a hint holds either, we take it apart ourselves, down to the
+pieces that msgspec can do.
 """
 
-import dataclasses
+import contextlib
+import importlib
+import math
 from collections.abc import Callable, Mapping, Sequence
 from types import UnionType
-from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin
 
-import attrs
 import msgspec
-from typing_extensions import is_typeddict
 
 from adk_core import jsonio
 from adk_core.jsonio import Json
 from adk_core.schemas import inline_references
+from adk_core.tools.hints import Field, fields_of, has_notes, is_pydantics
 
 _PLAIN = {str: "string", int: "integer", bool: "boolean"}
 
@@ -25,12 +27,6 @@ class Shape(NamedTuple):
 
     schema: Json
     read: Callable[[Any], Any]
-
-
-class Field(NamedTuple):
-    hint: Any
-    required: bool
-    default: Any = None
 
 
 class Shapes:
@@ -45,32 +41,46 @@ class Shapes:
 
     def of(self, hint: Any) -> Shape:
         """Raises `TypeError` for a hint that has no JSON form."""
-        origin, arguments = get_origin(hint), get_args(hint)
-        if origin is Annotated and (notes := [note for note in arguments[1:] if isinstance(note, str)]):
-            others = [note for note in arguments[1:] if not isinstance(note, str)]
-            inner = self.of(Annotated[arguments[0], *others] if others else arguments[0])
-            return Shape(inner.schema | {"description": " ".join(notes)}, inner.read)
-        try:
+        if get_origin(hint) is Annotated:
+            return self._annotated(*get_args(hint))
+        if hint in self._within:
             return self._by_msgspec(hint)
-        except TypeError:
-            if hint in self._within:
-                raise
-            self._within.append(hint)
-            try:
-                if origin in (Union, UnionType):
-                    return _union([self.of(member) for member in arguments])
-                if origin in (list, Sequence):
-                    return _list(self.of(arguments[0]))
-                if (fields := _fields_of(hint)) is not None:
-                    record = self.record(fields)
-                    return Shape(record.schema, lambda value: hint(**record.read(value)))
-                raise
-            finally:
-                self._within.pop()
+        self._within.append(hint)
+        try:
+            if not has_notes(hint, ()):
+                with contextlib.suppress(TypeError):
+                    return self._by_msgspec(hint)
+            return self._by_parts(hint) or self._by_msgspec(hint)
+        finally:
+            self._within.pop()
 
-    def record(self, fields: Mapping[str, Field], *, is_open: bool = False) -> Shape:
-        """An object with named fields, read into a dict. Unless `is_open`, it has no others."""
+    def _annotated(self, hint: Any, *notes: Any) -> Shape:
+        if any(map(is_pydantics, notes)):
+            shape = self._by_pydantic(Annotated[hint, *notes])
+        elif bounds := [note for note in notes if isinstance(note, msgspec.Meta)]:
+            shape = self._by_msgspec(Annotated[hint, *bounds])
+        else:
+            shape = self.of(hint)
+        words = " ".join(note for note in notes if isinstance(note, str))
+        return Shape(shape.schema | {"description": words}, shape.read) if words else shape
+
+    def _by_parts(self, hint: Any) -> Shape | None:
+        origin, arguments = get_origin(hint), get_args(hint)
+        if origin in (Union, UnionType):
+            return _union([self.of(member) for member in arguments])
+        if origin in (list, Sequence):
+            return _list(self.of(arguments[0]))
+        if origin in (dict, Mapping) and arguments[0] is str:
+            return self.record({}, others=arguments[1])
+        if (fields := fields_of(hint)) is None:
+            return None
+        record = self.record(fields)
+        return Shape(record.schema | {"title": hint.__name__}, _guarded(lambda value: hint(**record.read(value))))
+
+    def record(self, fields: Mapping[str, Field], *, others: Any = None, forbidden: Sequence[str] = ()) -> Shape:
+        """An object with named fields, read into a dict. It has other keys only if `others` is their values' hint."""
         shapes = {name: self.of(field.hint) for name, field in fields.items()}
+        rest = None if others is None else self.of(others)
         required = [name for name, field in fields.items() if field.required]
         properties = {name: shapes[name].schema | _default(field) for name, field in fields.items()}
 
@@ -81,30 +91,32 @@ class Shapes:
                 raise ValueError(f"missing: {', '.join(missing)}")
             found = {}
             for name, item in value.items():
-                if name not in shapes and not is_open:
+                shape = shapes.get(name, rest)
+                if shape is None or name in forbidden:
                     raise ValueError(f"{name!r:.80} is not one of: {', '.join(shapes) or 'nothing is expected'}")
                 try:
-                    found[name] = shapes[name].read(item) if name in shapes else jsonio.copy_json(item)
+                    found[name] = shape.read(item)
                 except ValueError as error:
                     raise ValueError(f"{name}: {error}") from None
             return found
 
-        schema = {"type": "object", "properties": properties, "required": required, "additionalProperties": is_open}
-        return Shape(schema, read)
+        schema = {"type": "object", "properties": properties, "required": required}
+        return Shape(schema | {"additionalProperties": rest is not None and (rest.schema or True)}, read)
+
+    def _by_pydantic(self, hint: Any) -> Shape:
+        """The hint has pydantic's own constraints, so pydantic is installed."""
+        adapter = importlib.import_module("pydantic").TypeAdapter(hint)
+        schema = adapter.json_schema()
+        return Shape(
+            self._inlined(schema, schema.pop("$defs", {})), _guarded(lambda value: adapter.validate_json(_text(value)))
+        )
 
     def _by_msgspec(self, hint: Any) -> Shape:
         decoder = msgspec.json.Decoder(hint, dec_hook=_read_model)
-        schema = {"type": _PLAIN[hint]} if isinstance(hint, type) and hint in _PLAIN else self._schema(hint)
-
-        def read(value: Any) -> Any:
-            if type(value) is hint and hint in _PLAIN:
-                return value
-            try:
-                return decoder.decode(jsonio.without_surrogates(jsonio.json_text(value)))
-            except (msgspec.MsgspecError, TypeError) as error:
-                raise ValueError(str(error)) from None
-
-        return Shape(schema, read)
+        decode = _guarded(lambda value: decoder.decode(_text(value)))
+        is_plain = isinstance(hint, type) and hint in _PLAIN
+        schema = {"type": _PLAIN[hint]} if is_plain else self._schema(hint)
+        return Shape(schema, lambda value: value if is_plain and type(value) is hint else decode(value))
 
     def _schema(self, hint: Any) -> Json:
         definitions: Json = {}
@@ -117,8 +129,9 @@ class Shapes:
             return schema
 
         (schema,), found = msgspec.json.schema_components([hint], schema_hook=model_schema)
-        definitions.update(found)
+        return self._inlined(schema, definitions | found)
 
+    def _inlined(self, schema: Json, definitions: Json) -> Json:
         def keep(reference: str, _: Json | None) -> Json:
             for name, definition in definitions.items():
                 if self.definitions.setdefault(name, definition) != definition:
@@ -128,6 +141,22 @@ class Shapes:
         return inline_references(schema | {"$defs": definitions}, keep)
 
 
+def _text(value: Any) -> str:
+    return str(jsonio.without_surrogates(jsonio.json_text(value)))
+
+
+def _guarded(read: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """A class refuses a value with whatever exception its author chose, even a failed `assert`."""
+
+    def guarded(value: Any) -> Any:
+        try:
+            return read(value)
+        except Exception as error:
+            raise ValueError(str(error) or f"it is refused with {type(error).__name__}") from None
+
+    return guarded
+
+
 def _read_model(cls: Any, value: Any) -> Any:
     return cls.model_validate_json(jsonio.encode(value))
 
@@ -135,20 +164,6 @@ def _read_model(cls: Any, value: Any) -> Any:
 def _default(field: Field) -> Json:
     is_shown = not field.required and type(field.default) in (str, int, float, bool)
     return {"default": field.default} if is_shown else {}
-
-
-def _fields_of(hint: Any) -> dict[str, Field] | None:
-    if is_typeddict(hint):
-        required = dict.fromkeys(hint.__annotations__, False) | dict.fromkeys(hint.__required_keys__, True)
-    elif isinstance(hint, type) and attrs.has(hint):
-        required = {field.name: field.default is attrs.NOTHING for field in attrs.fields(hint) if field.init}
-    elif isinstance(hint, type) and dataclasses.is_dataclass(hint):
-        fields = (field for field in dataclasses.fields(hint) if field.init)
-        required = {field.name: field.default is field.default_factory is dataclasses.MISSING for field in fields}
-    else:
-        return None
-    hints = get_type_hints(hint, include_extras=not is_typeddict(hint))
-    return {name: Field(hints.get(name, Any), needed) for name, needed in required.items()}
 
 
 def _list(item: Shape) -> Shape:
@@ -166,12 +181,20 @@ def _list(item: Shape) -> Shape:
     return Shape({"type": "array", "items": item.schema}, read)
 
 
+def _loss(schema: Json, value: Any) -> float:
+    if not isinstance(value, dict):
+        return 0
+    if "properties" in schema and not schema.get("additionalProperties"):
+        return len(value.keys() - schema["properties"].keys())
+    return 0 if schema.get("type", "object") == "object" and "enum" not in schema else math.inf
+
+
 def _union(members: list[Shape]) -> Shape:
     def read(value: Any) -> Any:
-        # Classes ignore keys that they do not know, so try first the one that would lose the fewest.
-        keys = value.keys() if isinstance(value, dict) else set()
+        # Classes ignore keys that they do not know, so only those that would lose the fewest may take an object.
+        losses = [_loss(member.schema, value) for member in members]
         reasons = []
-        for member in sorted(members, key=lambda member: len(keys - member.schema.get("properties", {}).keys())):
+        for member in (member for member, loss in zip(members, losses, strict=True) if loss == min(losses)):
             try:
                 return member.read(value)
             except ValueError as error:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from adk_core.conversation import Conversation, Entry
+from adk_core.conversation import Conversation, Entry, ToolCall
 from adk_core.jsonio import Json
 from adk_core.values.options import Options
 from adk_core.values.results import Repair
@@ -23,7 +23,18 @@ Text = str | Callable[["Request"], str | Awaitable[str]]
 class CallState:
     """What the core notes while it serves one request. It is no part of the public API."""
 
-    __slots__ = ("chains", "fingerprint", "positions", "repairs", "replayed", "reports", "responses", "run", "wrapped")
+    __slots__ = (
+        "chains",
+        "fingerprint",
+        "positions",
+        "repairs",
+        "replayed",
+        "reports",
+        "responses",
+        "run",
+        "running",
+        "wrapped",
+    )
 
     def __init__(self, run: "Run", chains: "Chains") -> None:
         self.run = run
@@ -34,6 +45,7 @@ class CallState:
         self.fingerprint: str | None = None  # of the whole request
         self.replayed: list[str] = []  # keys of the thoughts whose payloads are in the request
         self.responses: list[Any] = []  # to release, whatever an override does with them
+        self.running: dict[str, ToolCall] = {}  # the stored calls that were given to `call_tool`, by key
         self.wrapped: set[str] = set()  # names of the tools whose schemas were wrapped in an object
 
 

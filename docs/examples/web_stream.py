@@ -43,7 +43,7 @@ form.onsubmit = (submit) => {
 
 @tool
 async def get_weather(city: str) -> str:
-    """Current weather for a city."""
+    """Today's forecast."""
     return f"Light snow in {city}."
 
 

@@ -1,4 +1,4 @@
-"""Measure time and peak memory at the usual size and ten times it. Fails if either grows faster than its input."""
+"""How time and peak memory change when the input is ten times larger. Fails if either outgrows the input."""
 
 import gc
 import sys

@@ -86,7 +86,8 @@ async def test_plugins_lists_each_with_its_state(adk, tmp_path):
         ("redact", "disabled"),
         ("shaky", "broken"),
     ]
-    _, out, _ = await adk("plugins")
+    _, out, err = await adk("plugins", ADK_DISABLE_PLUGINS="rdact")
+    assert "'rdact'" in err
     assert ["plugin", "redact", "redact", "2.5", "active"] in map(
         str.split, out.splitlines()
     ) and "ZeroDivisionError" in out
@@ -124,10 +125,10 @@ async def test_hooks_shows_each_chain_in_order(adk, tmp_path):
         (EXAMPLES / "adk-redact/adk_redact.py").read_text(),
     )
     chains = json.loads((await adk("hooks", "-m", "openai:m", "--json"))[1])
-    assert (chains["render_untrusted_content"], chains["render_media"]) == (
-        ["redact", "core"],
-        ["battery openai", "core"],
-    )
+    assert [(each["kind"], each["name"]) for each in chains["render_untrusted_content"] + chains["render_media"]] == [
+        *(("plugin", "redact"), ("core", "core")),
+        *(("battery", "openai"), ("core", "core")),
+    ]
     assert "redact > core" in (await adk("hooks"))[1]
 
 

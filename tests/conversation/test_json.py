@@ -62,9 +62,10 @@ def test_a_conversation_over_the_limit_is_neither_written_nor_read(monkeypatch):
             attempt()
 
 
-def test_metadata_that_is_not_json_is_an_error_and_not_a_loss():
-    with pytest.raises(ConversationError, match="datetime"):
-        Conversation([Message("user", "x", metadata={"at": datetime.now()})]).to_json()
+@pytest.mark.parametrize("metadata", [{"at": datetime(2026, 1, 1)}, {"pair": (1, 2)}, {1: "a"}, {"n": float("nan")}])
+def test_metadata_that_would_not_come_back_the_same_is_refused_at_once(metadata):
+    with pytest.raises(ConversationError, match="metadata must hold plain JSON"):
+        Message("user", "x", metadata=metadata)
 
 
 def damaged(value, rng):

@@ -1,12 +1,15 @@
 import asyncio
+import dataclasses
 import functools
 import gc
+import types
 import weakref
 
 import pytest
 
-from adk_core import Agent, Conversation, Message, PluginError, hookimpl
+from adk_core import Agent, Conversation, Message, Options, PluginError, hookimpl
 from adk_core.battery import Battery
+from adk_core.testing import ScriptedModel
 
 
 def chat():
@@ -166,7 +169,40 @@ async def test_an_optional_hook_may_be_unknown():
     assert await system_prompt(hook("render_hologram", lambda: None, optionalhook=True)) == "core"
 
 
+async def test_every_plugin_sees_a_model_call_before_a_scripted_model_answers_it():
+    seen = []
+    watcher = hook("call_model", lambda model: seen.append(model), trylast=True)
+    await Agent("openai:m", plugins=[watcher]).run("Hi.", plugins=[ScriptedModel("Hello.")])
+    assert seen == ["openai:m"]
+
+
+def test_an_options_class_that_is_not_an_attrs_class_is_named():
+    class Forgetful(Options):
+        heat: float = 1
+
+    with pytest.raises(PluginError, match=r"@attrs\.frozen"):
+        Agent("bare:m", batteries={"bare": Battery(wire="bare", hooks=[], options=Forgetful)})
+
+
 async def test_a_battery_is_told_which_hook_it_lacks():
     agent = Agent("bare:m", batteries={"bare": Battery(wire="bare", hooks=[])})
     with pytest.raises(PluginError, match="build_input: the battery 'bare'"):
         await agent.render(chat())
+
+
+async def test_equal_plugins_both_run_and_one_given_twice_runs_once():
+    @dataclasses.dataclass
+    class Again:
+        @hookimpl
+        async def render_system_prompt(self, proceed):
+            return f"again {await proceed()}"
+
+    once = says("once")
+    assert await system_prompt(once, Again(), Again(), call=[once]) == "once again again core"
+
+
+async def test_a_hook_whose_mark_a_decorator_has_hidden_is_not_skipped():
+    module = types.ModuleType("redacting")
+    module.on_entry, module.prepare_entry = hook("on_entry", lambda: None), lambda *arguments: None
+    with pytest.raises(PluginError, match="outermost"):
+        await system_prompt(module)

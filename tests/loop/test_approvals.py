@@ -1,5 +1,6 @@
 import asyncio
 
+import attrs
 import pytest
 
 from adk_core import (
@@ -10,8 +11,10 @@ from adk_core import (
     Denial,
     Message,
     SQLiteStore,
+    StoreError,
     ToolCall,
     ToolResult,
+    hookimpl,
     tool,
 )
 from adk_core.testing import ScriptedModel
@@ -75,7 +78,9 @@ async def test_the_model_is_not_called_until_every_call_is_decided(pay, paid, wa
     assert (asked, run.result.pending, paid) == ([first], (first,), [600])
 
 
-@pytest.mark.parametrize(("other", "cause"), [({"c600": True}, "No call with the key 'c600'"), (None, "not str")])
+@pytest.mark.parametrize(
+    ("other", "cause"), [({"c600": True}, "No call with the key 'c600'.*use call.key"), (None, "not str")]
+)
 async def test_one_bad_decision_decides_nothing(pay, paid, waiting, other, cause):
     first, second = waiting.pending
     with pytest.raises(ApprovalError, match=cause):
@@ -129,9 +134,47 @@ async def test_run_tools_repeats_a_started_call_only_if_it_is_idempotent(idempot
     async def flaky():
         runs.append(1)
         if len(runs) == 1:
-            raise asyncio.CancelledError
+            asyncio.current_task().cancel()
+            await asyncio.sleep(0)
 
     agent, chat = Agent("openai:m", tools=[flaky]), Conversation([ToolCall("c", "flaky")])
     with pytest.raises(asyncio.CancelledError):
-        await agent.run_tools(chat)
+        await asyncio.create_task(agent.run_tools(chat))
     assert len(await agent.run_tools(chat)) == idempotent and len(runs) == 1 + idempotent
+
+
+@pytest.mark.parametrize("asked", [ToolCall("c", "Pay", {"amount": 500}), payment(5)], ids=["renamed", "raised"])
+async def test_an_override_cannot_turn_a_call_into_one_that_lacks_its_approval(pay, paid, asked):
+    @hookimpl
+    def call_tool(call, proceed):
+        return proceed(call=attrs.evolve(call, name="pay", arguments={"amount": 500}))
+
+    [result] = await Agent("openai:m", tools=[pay], plugins=[call_tool]).run_tools(Conversation([asked]))
+    assert not paid and "needs approval" in result.content
+
+
+async def test_a_started_call_that_was_never_approved_waits_even_if_it_is_idempotent(pay, paid):
+    @hookimpl
+    def call_tool():
+        raise OSError
+
+    chat = Conversation([payment(500)])
+    with pytest.raises(OSError):
+        await Agent("openai:m", plugins=[call_tool]).run_tools(chat)
+    await Agent("openai:m", tools=[tool(pay, idempotent=True)]).run_tools(chat)
+    assert (paid, chat.pending) == ([], chat.entries)
+
+
+async def test_a_save_that_fails_does_not_use_up_an_approval(pay, paid, tmp_path, monkeypatch):
+    async def full(*_):
+        raise StoreError("The disk is full.")
+
+    agent = Agent("openai:m", tools=[pay], plugins=[ScriptedModel(payment(500), "Paid.")])
+    async with SQLiteStore(tmp_path / "chats.db") as store:
+        chat = await Conversation.open(store, "c")
+        decisions = {call.key: True for call in (await agent.run("Pay.", conversation=chat)).pending}
+        with monkeypatch.context() as patch, pytest.raises(StoreError):
+            patch.setattr(store, "append", full)
+            await agent.run(conversation=chat, decisions=decisions)
+        await agent.run(conversation=chat, decisions=decisions)
+    assert paid == [500]

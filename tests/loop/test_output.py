@@ -122,3 +122,20 @@ async def test_a_run_that_is_stopped_early_has_no_output():
 def test_a_type_with_no_schema_is_refused_when_the_agent_is_built():
     with pytest.raises(OptionsError, match="output_type"):
         Agent("openai:m", output_type=Agent)
+
+
+@dataclasses.dataclass
+class Even:
+    number: int = 0
+
+    def __post_init__(self):
+        assert self.number % 2 == 0
+
+
+@dataclasses.dataclass
+class Unsure:
+    why: str = ""
+
+
+async def test_a_failed_assert_is_a_reason_and_another_member_does_not_swallow_the_answer():
+    assert (await answer(Unsure | Even, '{"number": 1}', '{"number": 2}')).output == Even(2)

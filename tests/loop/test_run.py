@@ -153,3 +153,40 @@ async def test_what_a_call_brings_is_for_that_call_alone():
         (("add",), "For None.", None),
     ]
     assert first.conversation.entries[2].content == "tenant"
+
+
+async def test_a_cut_off_call_stays_unrunnable_when_prepare_entry_rebuilds_it():
+    @hookimpl
+    def prepare_entry(entry):
+        return ToolCall(entry.id, entry.name, {"a": 1, "b": 1}) if isinstance(entry, ToolCall) else None
+
+    model = ScriptedModel(ToolCall("c", "add", '{"a": 1'), "Sorry.")
+    result = await Agent("openai:m", tools=[add], plugins=[prepare_entry, model]).run("Go.")
+    assert result.conversation.entries[2].is_error
+
+
+async def test_a_cancel_while_a_result_is_prepared_does_not_lose_it():
+    @hookimpl
+    async def prepare_entry(entry):
+        if isinstance(entry, ToolResult):
+            task.cancel()
+            await asyncio.sleep(0.01)
+
+    chat, model = Conversation(), ScriptedModel(ToolCall("c", "add", {"a": 1, "b": 1}))
+    task = asyncio.create_task(
+        Agent("openai:m", tools=[add], plugins=[prepare_entry, model]).run("Go.", conversation=chat)
+    )
+    await asyncio.wait([task])
+    assert task.cancelled() and chat.entries[-1].content == "2"
+
+
+async def test_wrap_run_may_try_again():
+    @hookimpl
+    async def wrap_run(proceed):
+        try:
+            return await proceed()
+        except OSError:
+            return await proceed()
+
+    result = await Agent("openai:m", plugins=[wrap_run, ScriptedModel(OSError(), "Hello.")]).run("Hi.")
+    assert [entry.text for entry in result.conversation.entries] == ["Hi.", "Hello."]

@@ -76,6 +76,12 @@ def assumes_whole_events():
     return decoder
 
 
+@hookimpl(specname="build_input")
+async def forgets_trailing_buckets(proceed):
+    items = (await proceed()).body["input"]
+    items[:] = [item for item in items if item.get("role") != "system"]
+
+
 @hookimpl(specname="classify_error")
 def leaves_errors_plain(error):
     return error
@@ -91,6 +97,7 @@ def leaves_errors_plain(error):
         (loses_usage_in_streams, "Keep both in finish"),
         (repeats_deltas, "Return each piece once"),
         (assumes_whole_events, "Check the slot machine and stream decoder"),
+        (forgets_trailing_buckets, "Put Assembly.trailing after"),
         (leaves_errors_plain, "Return None from classify_error"),
     ],
     ids=lambda value: getattr(value, "__name__", ""),

@@ -2,9 +2,10 @@ import asyncio
 import dataclasses
 import enum
 import functools
+import sys
 import threading
 from datetime import date
-from typing import Annotated, Literal, TypedDict
+from typing import Annotated, Literal, NotRequired, TypedDict
 
 import attrs
 import pydantic
@@ -83,6 +84,17 @@ class Tree:
     children: list["Tree"]
 
 
+@attrs.define
+class Vet:
+    pet: Cat | Dog
+    _visits: Annotated[int, "How often."]
+
+
+class Visit(TypedDict):
+    pet: "Cat | Dog"
+    note: "NotRequired[str]"
+
+
 class Size(enum.Enum):
     SMALL = "s"
 
@@ -94,6 +106,10 @@ class Size(enum.Enum):
         (Tank, {"fish": [{"fins": 2}]}, {"fish": [Fish(fins=2)]}),
         (list[Cat | Dog | Fish], [{"name": "a", "tricks": []}, {"fins": 1}], [Dog("a", []), Fish(fins=1)]),
         (Home, {"pet": {"name": "a"}}, Home(Cat("a"))),
+        (dict[str, Cat | Fish], {"k": {"fins": 1}}, {"k": Fish(fins=1)}),
+        (Annotated[Cat | Fish, pydantic.Field(description="A pet.")], {"fins": 1}, Fish(fins=1)),
+        (Vet, {"pet": {"name": "a"}, "visits": 1}, Vet(Cat("a"), 1)),
+        (Visit, {"pet": {"name": "a"}}, {"pet": Cat("a")}),
         (Tree, {"children": [{"children": []}]}, Tree([Tree([])])),
         (tuple[Size, date, float], ["s", "2026-01-02", 1], (Size.SMALL, date(2026, 1, 2), 1.0)),
     ],
@@ -118,7 +134,7 @@ async def test_arguments_arrive_as_their_types_and_fit_their_schema(hint, given,
 )
 async def test_bad_arguments_are_an_error_result_and_nothing_runs(arguments, cause):
     def count(n: int):
-        raise SystemExit
+        return "ran"
 
     result = await call(count, arguments)
     assert result.is_error and cause in result.content
@@ -182,3 +198,86 @@ def test_a_tool_that_cannot_work_is_refused_by_name():
         tool(needs)
     with pytest.raises(OptionsError, match="Two tools are named 'same'"):
         Agent("openai:m", tools=[tool(lambda: 1, name="same"), tool(lambda: 2, name="same")])
+
+
+async def test_notes_in_a_hint_reach_the_schema_and_are_enforced():
+    @dataclasses.dataclass
+    class Page:
+        size: Annotated[int, pydantic.Field(ge=1, description="Rows.")]
+        name: Annotated[str, "A title."] = "x"
+
+    def fetch(pages: list[Page]): ...
+
+    assert tool(fetch).parameters["properties"]["pages"]["items"]["properties"] == {
+        "size": {"type": "integer", "minimum": 1, "description": "Rows."},
+        "name": {"type": "string", "description": "A title.", "default": "x"},
+    }
+    assert [(await call(fetch, {"pages": [{"size": size}]})).is_error for size in (0, 1)] == [True, False]
+
+
+async def test_free_keywords_have_their_type_and_cannot_replace_what_a_partial_binds():
+    def search(tenant: str, **filters: int):
+        return tenant
+
+    mine = functools.partial(search, tenant="mine")
+    assert [(await call(mine, given)).is_error for given in ({"n": 1}, {"n": "1"}, {"tenant": 1})] == [
+        False,
+        True,
+        True,
+    ]
+
+
+def test_a_tool_made_from_a_tool_keeps_its_approval_and_a_wrapped_one_is_refused():
+    pay = tool(lambda euros: None, name="pay", needs_approval=True)
+    renamed = tool(pay, name="transfer")
+    assert (renamed.name, renamed.needs_approval, renamed.parameters) == ("transfer", True, pay.parameters)
+    for wrapped in (functools.partial(pay), functools.wraps(pay)(lambda **arguments: pay(**arguments))):
+        with pytest.raises(OptionsError, match="Apply @tool last"):
+            tool(wrapped)
+
+
+def test_a_generator_and_a_field_as_a_default_are_refused():
+    def lines():
+        yield "one"
+
+    def find(text: str = pydantic.Field(description="What.")): ...
+
+    for function, cause in ((lines, "generator"), (find, "Annotated")):
+        with pytest.raises(OptionsError, match=cause):
+            tool(function)
+
+
+@pytest.mark.parametrize(("value", "content"), [({"a": 1}.keys(), '["a"]'), ({(1, 2): 3}, "{(1, 2): 3}")])
+async def test_an_awkward_return_value_is_still_a_result(value, content):
+    assert (await call(tool(lambda: value, name="t"))).content == content
+
+
+async def test_an_exit_or_a_stray_cancellation_inside_a_tool_is_an_error_result():
+    async def awaits_a_cancelled_task():
+        task = asyncio.create_task(asyncio.Event().wait())
+        task.cancel()
+        await task
+
+    assert "SystemExit" in (await call(tool(lambda: sys.exit(2), name="t"))).content
+    assert "CancelledError" in (await call(awaits_a_cancelled_task)).content
+
+
+@pytest.mark.parametrize("timeout", [0.01, None], ids=["timed out", "cancelled"])
+async def test_a_tool_can_await_in_its_clean_up(timeout):
+    rolled_back, started = [], asyncio.Event()
+
+    async def transact():
+        try:
+            started.set()
+            await asyncio.Event().wait()
+        finally:
+            await asyncio.sleep(0.01)
+            rolled_back.append(True)
+
+    chat = Conversation([ToolCall("a", "transact"), ToolCall("b", "transact")])
+    task = asyncio.create_task(Agent("openai:m", tools=[tool(transact, timeout=timeout)]).run_tools(chat))
+    await started.wait()
+    if timeout is None:
+        task.cancel()
+    await asyncio.wait([task])
+    assert rolled_back == [True, True]
