@@ -24,7 +24,13 @@ from adk_core.battery.reading import usage_number
 from adk_core.battery.reasoning import payload_item, replayable_thought
 from adk_core.battery.schemas import rewrite_schema, strict_schema
 from adk_core.battery.streams import JsonLinesDecoder, SseDecoder, check_event_size, parse_event
-from adk_core.battery.tools import ToolChoice, ToolDeclaration, declare_tools, sanitized_output_schema
+from adk_core.battery.tools import (
+    ToolChoice,
+    ToolDeclaration,
+    declare_tools,
+    openai_output_format,
+    sanitized_output_schema,
+)
 from adk_core.conversation.media import sanitize_mime_type
 from adk_core.conversation.trust import floor_trust_tier
 from adk_core.errors import ReasoningRefusedError
@@ -76,6 +82,7 @@ __all__ = [
     "neutralise_special_tokens",
     "neutralise_tags",
     "openai_http_request",
+    "openai_output_format",
     "options_that_are_set",
     "parse_event",
     "payload_item",

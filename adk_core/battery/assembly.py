@@ -66,6 +66,7 @@ async def assemble(
     arrange: Arrange = _in_order,
     fingerprint: bool = True,
     reuse: bool = False,
+    refusable_opaque: bool = False,
 ) -> Assembly:
     """Render the system prompt, the tools and the repaired history, each through its hook.
 
@@ -77,6 +78,9 @@ async def assemble(
     With `reuse`, a request takes the tools and items that are unchanged since the one before, unless a
     plugin could change or see them. It is a promise that the battery's rendering hooks depend only on their arguments,
     the model and the options, and that nothing changes an item or tool in place.
+
+    With `refusable_opaque`, a `ReasoningRefusedError` covers the opaque entries that were sent, so they
+    too are left out from then on. An `arrange` that drops one empties its items in `reply.parts`.
     """
     hooks, call, run = request.hooks, request._call, request._call.run
     system = await hooks.render_system_prompt()
@@ -94,7 +98,8 @@ async def assemble(
         if kept is None or kept.setting != setting or not continues(request, kept.progress, entries):
             kept = _Kept(setting, Progress(head.fingerprint), dict(head.repairs))
         call.wrapped, call.repairs, progress = head.wrapped, kept.repairs, kept.progress
-        call.fingerprint = await History(request, arrange, progress, head.token if reuse else None).render(entries)
+        history = History(request, arrange, progress, head.token if reuse else None, refusable_opaque)
+        call.fingerprint = await history.render(entries)
         if reuse:
             run.heads[request.battery], run.assembled = head, kept
     finally:

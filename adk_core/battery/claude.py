@@ -41,7 +41,7 @@ def claude_takes_output_schema(schema: Json) -> bool:
 
 
 async def claude_output_schema(request: Request) -> Json | None:
-    """`sanitized_output_schema(request)` with closed objects, and with words for the keywords that cannot be enforced."""
+    """`sanitized_output_schema(request)` with closed objects, and words for the keywords that cannot be enforced."""
     schema = await sanitized_output_schema(request)
     if schema is None:
         return None

@@ -11,10 +11,12 @@ from adk_core.conversation.trust import floor_trust_tier
 from adk_core.errors import UnsupportedMediaError
 from adk_core.hookspecs import hookimpl
 from adk_core.jsonio import Json
+from adk_core.prompt.documents import text_bytes
+from adk_core.prompt.envelopes import escaped
 from adk_core.prompt.thoughts import is_peer
 from adk_core.values.request import Request, options_of
 
-_TEXT_TYPES = ("text/", "application/json", "application/xml", "application/yaml")
+_NOT_UTF_8 = "a text document must be in UTF-8"
 _UNSAFE_IN_A_NAME = re.compile(r"[^\w .,()\[\]+=@-]+")
 
 
@@ -25,21 +27,23 @@ def sanitize_filename(filename: str | None) -> str:
 
 
 def base64_data(media: Media) -> str:
+    """The media's bytes in base64; `""` if it is held by URL or file id."""
     return base64.b64encode(media.data or b"").decode()
 
 
 def data_url(media: Media) -> str:
+    """A `data:` URL with the type and bytes of media that is held as data."""
     return f"data:{media.mime_type};base64,{base64_data(media)}"
 
 
 def document_text(media: Media) -> str | None:
     """The text of a text file that is held as data; `None` for any other media."""
-    if not (media.data and media.mime_type.startswith(_TEXT_TYPES)):
+    if (data := text_bytes(media)) is None:
         return None
     try:
-        return media.data.decode("utf-8-sig")
+        return data.decode("utf-8-sig")
     except UnicodeDecodeError:
-        raise UnsupportedMediaError("a text document must be in UTF-8") from None
+        raise UnsupportedMediaError(_NOT_UTF_8) from None
 
 
 def describe_media(media: Media) -> str:
@@ -67,10 +71,22 @@ def _attributes(media: Media, tier: str) -> dict[str, str]:
     return {"kind": "media", "file": sanitize_filename(media.filename), "tier": tier, "hazard": media.modality_hazard}
 
 
+async def _blocks(request: Request, media: Media) -> Sequence[Json | str]:
+    """`render_media`. No envelope guards a wire's own block, so a third party's text goes into one escaped."""
+    blocks = await request.hooks.render_media(media=media)
+    data = None if media.trust_tier == "first-party" else text_bytes(media)
+    if data is None or all(isinstance(block, str) for block in blocks):
+        return blocks
+    if b"\0" in data:  # As in UTF-16, where a tag would not be found.
+        raise UnsupportedMediaError(_NOT_UTF_8)
+    safe = escaped(request, data.decode("utf-8", "surrogateescape"), "document").encode("utf-8", "surrogateescape")
+    return blocks if safe == data else await request.hooks.render_media(media=attrs.evolve(media, data=safe))
+
+
 async def media_content(request: Request, media: Media) -> list[Json | str]:
     """`render_media`, then the `unsupported_media` policy. Third-party media is announced as such."""
     try:
-        blocks = await request.hooks.render_media(media=media)
+        blocks = await _blocks(request, media)
     except UnsupportedMediaError as error:
         return [await _stand_in(request, media, str(error).rstrip("."))]
     blocks = [block for block in blocks if not isinstance(block, str) or block.strip()]

@@ -2,8 +2,9 @@
 
 What comes out keeps these rules, whatever went in. Each call is answered once, right after its
 response and in call order. Ids are valid and unique, names are valid, and arguments are an object.
-Media is on the user's side. Opaque data is this wire's own. Each repair depends only on the entries
-up to it, so the items of a history stay a prefix of the items of its continuation.
+Media is on the user's side. Calls and opaque data are this agent's own, and the data is this wire's.
+Each repair depends only on the entries up to it, so the items of a history stay a prefix of the
+items of its continuation.
 """
 
 import operator
@@ -14,9 +15,10 @@ import attrs
 from adk_core import jsonio
 from adk_core.battery.aliases import CallIds
 from adk_core.battery.content import distrusted
+from adk_core.battery.foreign import described_call, report_citations, with_texts_joined
 from adk_core.battery.reasoning import Thoughts
 from adk_core.battery.schemas import WRAPPER_KEY
-from adk_core.conversation import Entry, Message, Thought, ToolCall, ToolResult
+from adk_core.conversation import Entry, Message, Opaque, Thought, ToolCall, ToolResult
 from adk_core.conversation.turns import Reply, Said, Turns
 from adk_core.jsonio import Json
 from adk_core.names import alias
@@ -59,7 +61,7 @@ class Progress:
         self.entries: Sequence[Entry] = ()
         self.items: list[Json] = []
         self.ids = CallIds()
-        self.replayed: list[str] = []  # keys of the thoughts whose payloads are among the items
+        self.replayed: list[str] = []  # keys of the thoughts and refusable opaque entries that are among the items
         self.fingerprint = fingerprint  # of the items before `folded`
         self.folded = 0
         self.whole: tuple[int, str] | None = None  # the last fold: how many items it reached, and its result
@@ -73,17 +75,28 @@ def continues(request: Request, progress: Progress, entries: Sequence[Entry]) ->
         return False
     added = Turns(entries[known:], options_of(request).self_identity)
     is_new_response = entries[known].response_key not in (None, entries[known - 1].response_key)
-    return is_new_response and not added.orphans and all(isinstance(each, Reply) and each.calls for each in added.turns)
+    return is_new_response and not added.orphans and all(_has_own_calls(request, each) for each in added.turns)
+
+
+def _has_own_calls(request: Request, turn: Message | Reply) -> bool:
+    if isinstance(turn, Reply):
+        for call in turn.calls:
+            if not is_peer(request, call):
+                return True
+    return False
 
 
 class History:
-    def __init__(self, request: Request, arrange: Arrange, progress: Progress, token: object | None) -> None:
+    def __init__(
+        self, request: Request, arrange: Arrange, progress: Progress, token: object | None, refusable_opaque: bool
+    ) -> None:
         """`token` stands for the setting in which items may be reused, and is `None` if they may not."""
         hooks = request.hooks
         self._request = request
         self._arrange = arrange
         self._progress = progress
         self._token = token
+        self._refusable_opaque = refusable_opaque
         self._thoughts: Thoughts
         self._fold = hooks.fingerprint_prefix
         self._render_message = hooks.render_message
@@ -112,6 +125,8 @@ class History:
                 items += [*await self._words(turn), *await self._moved_media(turn)]
             else:
                 reports = call.reports
+                if turn.provider_data:
+                    report_citations(request, turn)
                 items += (rendered := await render_message(turn) or self._dropped(turn))
                 # Plain text that needed no repair keeps its items, for the conversation's next run.
                 if token and call.reports == reports and not turn.attachments:
@@ -120,7 +135,9 @@ class History:
         progress.entries = tuple(entries)
         # A further exchange must not change which thoughts are surfaced, or which are in the open exchange.
         last = grouped.turns[-1] if grouped.turns else None
-        is_settled = bool(last.calls) if isinstance(last, Reply) else last is not None and last.role == "user"
+        is_settled = (
+            _has_own_calls(request, last) if isinstance(last, Reply) else last is not None and last.role == "user"
+        )
         stays_as_it_is = is_settled and (isinstance(last, Reply) or not open_replies)
         progress.can_go_on = stays_as_it_is and options.thought_surfacing != "latest-self"
         return await self._fingerprint_so_far()
@@ -145,6 +162,8 @@ class History:
 
     async def _words(self, message: Message) -> Sequence[Json]:
         """An assistant's message without its attachments."""
+        if message.provider_data:
+            report_citations(self._request, message)
         if message.attachments:
             return await self._render_message(message=attrs.evolve(message, attachments=()))
         return await self._render_message(message=message) or self._dropped(message)
@@ -162,13 +181,19 @@ class History:
             if isinstance(entry, Thought) and entry.payload:
                 await self._end_run()
                 break
-        replayed, with_media = [], []
-        for entry in reply.entries:
+        entries, replayed, with_media, described, has_opaque = reply.entries, [], [], [], False
+        if len(entries) - len(reply.calls) > 1:
+            entries = with_texts_joined(request, entries)
+        for entry in entries:
             items: Sequence[Json]
             if isinstance(entry, ToolCall):
+                result = reply.results.get(entry.key)
+                if entry.identity is not None and is_peer(request, entry):
+                    described.append(await described_call(request, entry, result or self._missing_result(entry)))
+                    continue
                 call = await self._wire_call(entry)
                 items = await request.hooks.render_tool_call(call=call)
-                result = reply.results.get(entry.key) or self._missing_result(entry)
+                result = result or self._missing_result(entry)
                 rendered.results += await request.hooks.render_tool_result(result=result, call=call)
             elif isinstance(entry, Thought):
                 if items := await self._thoughts.native(entry, progress.fingerprint, exchange_open):
@@ -179,11 +204,8 @@ class History:
                 items = await self._words(entry)
                 if entry.attachments:
                     with_media.append(entry)
-            elif is_compatible(request, entry.wire):
-                items = [jsonio.copy_json(entry.data)]
             else:
-                request.report("opaque_dropped", f"The block is for the wire {entry.wire!r} alone.", entry=entry)
-                items = ()
+                items, has_opaque = self._opaque(entry), True
             rendered.parts.append((entry, items))
 
         rendered.replayed = bool(replayed)
@@ -192,9 +214,28 @@ class History:
             arranged = await self._without_replay(rendered, replayed)
         else:
             progress.replayed += replayed
+        if has_opaque and self._refusable_opaque:
+            progress.replayed += [entry.key for entry, items in rendered.parts if items and isinstance(entry, Opaque)]
         progress.items += arranged
         for message in with_media:
             progress.items += await self._moved_media(message)
+        for message in described:
+            progress.items += await self._words(message)
+            if message.attachments:
+                progress.items += await self._moved_media(message)
+
+    def _opaque(self, entry: Opaque) -> Sequence[Json]:
+        request = self._request
+        if not is_compatible(request, entry.wire):
+            detail = f"The block is for the wire {entry.wire!r} alone."
+        elif is_peer(request, entry):
+            detail = "The block is a peer's."
+        elif entry.key in request.conversation._refused:
+            detail = "The provider has refused the block."
+        else:
+            return [jsonio.copy_json(entry.data)]
+        request.report("opaque_dropped", detail, entry=entry)
+        return ()
 
     async def _without_replay(self, rendered: RenderedReply, replayed: list[str]) -> list[Json]:
         for index, (entry, _) in enumerate(rendered.parts):
@@ -231,8 +272,8 @@ def _open_exchange(request: Request, turns: Sequence[Message | Reply]) -> set[Re
     """The replies since the user last spoke, if the model's latest turn is one that it has to continue."""
     found: set[Reply] = set()
     for turn in reversed(turns):
-        if isinstance(turn, Message):
-            is_own = turn.role == "assistant" and not is_peer(request, turn)
+        if isinstance(turn, Message) or (turn.calls and not _has_own_calls(request, turn)):
+            is_own = isinstance(turn, Message) and turn.role == "assistant" and not is_peer(request, turn)
             if bool(found) != is_own:
                 break
         elif found or turn.calls:

@@ -64,13 +64,22 @@ class Thoughts:
             return "the provider has refused it"
         return "it is a peer's" if is_peer(self._request, thought) else None
 
+    async def _would_spoil_replay(self, thought: Thought, fingerprint: str | None) -> bool:
+        """The latest thought's text goes when the next thought comes, and so makes that one stale in its turn."""
+        if self._latest is None or fingerprint is None or not thought.payload:
+            return False
+        if not is_compatible(self._request, thought.replay_compatibility):
+            return False
+        return bool(await self._render(thought=thought, prefix_matches=True, exchange_open=False))
+
     async def plain(self, stored: Thought, fingerprint: str | None) -> Sequence[Json]:
         """A thought that is not replayed, as assistant text if it has any."""
         request, thought = self._request, self._surfaced.get(stored.key)
         if thought is None or (thought.payload and self._latest not in (None, thought.key)):
             request.report("thought_omitted", "The thought is not among those surfaced.", entry=stored)
             return ()
-        text = await request.hooks.render_thought(thought=thought) if thought.text.strip() else ""
+        has_text = thought.text.strip() and not await self._would_spoil_replay(thought, fingerprint)
+        text = await request.hooks.render_thought(thought=thought) if has_text else ""
         if thought.payload:
             stale = fingerprint is not None and thought.payload.get("fingerprint") != fingerprint
             why = self._obstacle(thought) or (

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 from adk_core import jsonio
+from adk_core.errors import OptionsError
 from adk_core.hookspecs import hookimpl
 from adk_core.jsonio import Json
 from adk_core.schemas import COMBINATORS, DEFINITIONS, inline_references, map_subschemas, resolve
@@ -135,32 +136,62 @@ class _Open(Exception):
     pass
 
 
+class _AnnotatedReference(_Open):
+    pass
+
+
+def _closed(node: Json, require_all: bool) -> Json:
+    if "$ref" in node and len(node) > 1:
+        raise _AnnotatedReference
+    node = map_subschemas(node, lambda child: _closed(child, require_all))
+    kind: Any = node.get("type")
+    kinds = kind if isinstance(kind, list) else [kind]
+    if "properties" in node or "object" in kinds:
+        if node.get("additionalProperties", "properties" not in node) is not False or "patternProperties" in node:
+            raise _Open
+        properties = node.setdefault("properties", {})
+        node["additionalProperties"] = False
+        if require_all:
+            node["required"] = list(properties)
+    elif kind is None and not node.keys() & {"$ref", "enum", "const", *COMBINATORS}:
+        raise _Open
+    if "array" in kinds and not isinstance(node.get("items"), dict):
+        raise _Open
+    if node.keys() & {"allOf", "oneOf", "not", "if", "prefixItems", "uniqueItems", "propertyNames"}:
+        raise _Open
+    return node
+
+
+def _cannot_inline(reference: str, target: Json | None) -> Json:
+    raise _Open
+
+
 def strict_schema(schema: Json, *, require_all: bool = True) -> Json | None:
     """`schema` as constrained decoding wants it: every object closed and, with `require_all`, no optional property.
 
-    `None` if that would change what it means, as for an object with free keys or a value of any type.
+    If a `$ref` has other keywords beside it, references are inlined. `None` if they cannot be, or if closing
+    would change what the schema means, as for an object with free keys or a value or item of any type.
     """
-
-    def close(node: Json) -> Json:
-        node = map_subschemas(node, close)
-        kind: Any = node.get("type")
-        if "properties" in node or "object" in (kind if isinstance(kind, list) else [kind]):
-            if node.get("additionalProperties", "properties" not in node) is not False or "patternProperties" in node:
-                raise _Open
-            properties = node.setdefault("properties", {})
-            node["additionalProperties"] = False
-            if require_all:
-                node["required"] = list(properties)
-        elif kind is None and not node.keys() & {"$ref", "enum", "const", *COMBINATORS}:
-            raise _Open
-        if node.keys() & {"allOf", "oneOf", "not", "if", "prefixItems", "uniqueItems", "propertyNames"}:
-            raise _Open
-        return node
-
     try:
-        return close(schema)
-    except _Open:
+        try:
+            return _closed(schema, require_all)
+        except _AnnotatedReference:
+            return _closed(inline_references(schema, _cannot_inline), require_all)
+    except (_Open, OptionsError):
         return None
+
+
+def optional_properties(schema: Json) -> list[str]:
+    """The names of the properties, at any depth, that an instance may leave out."""
+    found: dict[str, None] = {}
+
+    def visit(node: Json) -> Json:
+        required = set(node.get("required", ()))
+        found.update({name: None for name in node.get("properties", ()) if name not in required})
+        return map_subschemas(node, visit)
+
+    visit(schema)
+    return list(found)
 
 
 @hookimpl

@@ -7,7 +7,7 @@ from typing import Literal
 import attrs
 
 from adk_core.artifacts.tools import ARTIFACT_TOOL_NAMES
-from adk_core.battery.schemas import needs_wrapper, strict_schema, wrapped
+from adk_core.battery.schemas import needs_wrapper, optional_properties, strict_schema, wrapped
 from adk_core.errors import OptionsError
 from adk_core.hookspecs import hookimpl
 from adk_core.jsonio import Json
@@ -69,6 +69,17 @@ async def sanitized_output_schema(request: Request) -> Json | None:
         return None
     tool = attrs.evolve(output.tool, name="output_type")
     return await request.hooks.sanitize_schema(schema=request.output_schema, tool=tool)
+
+
+async def openai_output_format(request: Request) -> Json | None:
+    """`sanitized_output_schema(request)` as the `name`, `schema` and `strict` that OpenAI's wires take."""
+    schema = await sanitized_output_schema(request)
+    if not schema:
+        return None
+    closed = strict_schema(schema)
+    if closed and (names := ", ".join(optional_properties(schema))):
+        request.report("schema_rewritten", f"The schema of 'output_type' is strict, so it requires {names:.200}.")
+    return {"name": "output", "schema": closed or schema, "strict": closed is not None}
 
 
 def choose_tool(request: Request, *, has_tools: bool) -> ToolChoice | None:

@@ -13,6 +13,7 @@ from adk_core import jsonio
 from adk_core.conversation import Artifact, Entry, Media, Message, Opaque, Thought, ToolCall, ToolResult
 from adk_core.errors import PluginError
 from adk_core.prompt.buckets import render_bucket
+from adk_core.prompt.documents import text_bytes
 from adk_core.prompt.thoughts import is_peer
 from adk_core.values.options import Bucket
 from adk_core.values.request import Request, options_of
@@ -116,7 +117,10 @@ async def _count_entry(request: Request, entry: Entry) -> int:
 async def _entry_text(request: Request, entry: Entry) -> str:
     hooks = request.hooks
     if isinstance(entry, ToolCall):  # The name is in the envelope of its result too.
-        return f'{entry.id} {entry.name} {jsonio.json_text(entry.arguments)} tool="{entry.name}"'
+        text = f'{entry.id} {entry.name} {jsonio.json_text(entry.arguments)} tool="{entry.name}"'
+        if is_peer(request, entry):
+            return await _wrapped(request, text, False, {"kind": "peer_message", "from": entry.identity or ""})
+        return text
     if isinstance(entry, ToolResult):
         texts, attributes = [entry.call_id], {"kind": "tool_result"} | ({"status": "error"} if entry.is_error else {})
         for part in entry.parts:
@@ -144,8 +148,8 @@ async def _wrapped(request: Request, text: str, trusted: bool, attributes: dict[
 
 async def _count_media(request: Request, media: Media) -> int:
     options, counts = options_of(request), [_MEDIA]
-    if media.data and media.mime_type.startswith("text/"):
-        counts = [_FRAMING + await _count(request, media.data.decode("utf-8", "replace"))]
+    if data := text_bytes(media):
+        counts = [_FRAMING + await _count(request, data.decode("utf-8", "replace"))]
     elif media.data and media.kind in _BYTES_PER_TOKEN:
         counts.append(len(media.data) // _BYTES_PER_TOKEN[media.kind])
     if options.unsupported_media == "fallback-stash":

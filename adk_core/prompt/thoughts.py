@@ -4,18 +4,18 @@ import hashlib
 from collections.abc import Sequence
 
 from adk_core import jsonio
-from adk_core.conversation import Message, Thought
+from adk_core.conversation import Message, Opaque, Thought, ToolCall
 from adk_core.hookspecs import hookimpl
 from adk_core.jsonio import Json
 from adk_core.prompt.envelopes import envelope
 from adk_core.values.request import Request, options_of
 
 
-def is_peer(request: Request, entry: Message | Thought) -> bool:
+def is_peer(request: Request, entry: Message | Thought | ToolCall | Opaque) -> bool:
     """Whether an assistant other than this agent wrote the entry."""
     if entry.identity is None or entry.identity == options_of(request).self_identity:
         return False
-    return isinstance(entry, Thought) or entry.role == "assistant"
+    return not isinstance(entry, Message) or entry.role == "assistant"
 
 
 def is_compatible(request: Request, tag: str | None) -> bool:

@@ -45,7 +45,7 @@ async def build_input(request: Request, entries: Sequence[Entry]) -> RenderedReq
     body["messages"] = list(await request.hooks.enforce_alternation(turns=turns))
     if parts.tools:
         body["tools"] = parts.tools
-        if parts.tool_choice or not options.parallel_tool_calls:
+        if parts.tool_choice or options.parallel_tool_calls is False:
             body["tool_choice"] = _tool_choice(parts.tool_choice or ToolChoice("auto"), options)
     if options.hosted_tools and (container := running_container(request, entries)):
         body["container"] = container
@@ -60,7 +60,7 @@ def _tool_choice(choice: ToolChoice, options: AnthropicOptions) -> Json:
     rendered: Json = {"type": "any" if choice.mode == "required" else choice.mode}
     if choice.name:
         rendered["name"] = choice.name
-    if not options.parallel_tool_calls and choice.mode != "none":
+    if options.parallel_tool_calls is False and choice.mode != "none":
         rendered["disable_parallel_tool_use"] = True
     return rendered
 

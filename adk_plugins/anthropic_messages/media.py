@@ -55,7 +55,8 @@ def within_image_limit(request: Request, entries: Sequence[Entry]) -> Sequence[E
         excess -= 1
         name = sanitize_filename(media.filename)
         request.report("media_replaced", f"{name} is described: a request holds {_IMAGES} images.", entry=entry)
-        return describe_media(media)
+        # The description joins its entry's own text, which must gain none of a third party's words.
+        return describe_media(media) if media.trust_tier == "first-party" else "[Not shown: a third party's image]"
 
     result: list[Entry] = []
     for entry in entries:

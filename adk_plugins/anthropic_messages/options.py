@@ -26,7 +26,7 @@ class AnthropicOptions(Options):
     prompt_caching: bool | Literal["5m", "1h"] = False
     hosted_tools: Sequence[Mapping[str, Any]] = attrs.field(default=(), repr=False)
     native_output: bool = True
-    parallel_tool_calls: bool = True
+    parallel_tool_calls: bool | None = None
     effort: Literal["low", "medium", "high", "xhigh", "max"] | None = None
 
     max_tokens: Annotated[int, Range(0)] | None = None

@@ -1,4 +1,4 @@
-"""The slot machine: stream events in, deltas out, and at the end a whole response."""
+"""Rebuilds a streamed message block by block, and passes its text on as it arrives."""
 
 from collections.abc import Sequence
 

@@ -105,6 +105,8 @@ async def render_message(request: Request, message: Message) -> Sequence[Json]:
     if not content:
         return []
     role = "user" if message.identity is not None and is_peer(request, message) else message.role
+    if message.provider_data and message.provider_data.get(request.wire, {}).get("citations"):
+        request.report("opaque_dropped", "The text is sent without its citations.", entry=message)
     if not message.attachments:
         return [{"role": role, "content": [{"text": content[0]}]}]
     blocks = _blocks(content)

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import attrs
+
 from adk_core import Json, Request, Thought, hookimpl
 from adk_core.battery import claude_may_think, claude_reasoning, replayable_thought
 from adk_plugins.bedrock_converse.families import family_of, find_family
@@ -11,11 +13,17 @@ from adk_plugins.bedrock_converse.wire import holds_results
 def read_thought(request: Request, content: Json) -> Thought:
     """Only what is signed or redacted has a payload: no model takes other reasoning back."""
     if content.get("redactedContent"):
-        return replayable_thought(request, "", {"reasoningContent": content})
+        return _replayable(request, "", content)
     said = {"text": ""} | (content.get("reasoningText") or {})
     if not said.get("signature"):
         return Thought(said["text"])
-    return replayable_thought(request, said["text"], {"reasoningContent": {"reasoningText": said}})
+    return _replayable(request, said["text"], {"reasoningText": said})
+
+
+def _replayable(request: Request, text: str, content: Json) -> Thought:
+    """The family is kept too, since a profile's ARN does not tell it."""
+    thought = replayable_thought(request, text, {"reasoningContent": content})
+    return attrs.evolve(thought, provider_data={request.wire: {"family": family_of(request).name}})
 
 
 @hookimpl
@@ -23,22 +31,33 @@ async def render_reasoning(
     request: Request, thought: Thought, prefix_matches: bool, exchange_open: bool
 ) -> Sequence[Json]:
     maker = str((thought.payload or {}).get("model"))
-    if family_of(request).signed_reasoning and (maker == request.model or find_family(maker).signed_reasoning):
+    family, made_by = family_of(request), thought.provider_data.get(request.wire, {}).get("family")
+    if family.signed_reasoning and (maker == request.model or (made_by or find_family(maker).name) == family.name):
         return claude_reasoning(thought, prefix_matches=prefix_matches, exchange_open=exchange_open)
     return []
 
 
-def _open_exchange(turns: Sequence[Json]) -> int:
-    """Where the turns begin that follow the user's last words."""
-    start = len(turns)
-    while start and (turns[start - 1]["role"] == "assistant" or holds_results(turns[start - 1])):
-        start -= 1
-    return start
+def _is_in_exchange(turn: Json) -> bool:
+    return turn["role"] == "assistant" or holds_results(turn)
+
+
+def _exchange_start(turns: Sequence[Json], end: int) -> int:
+    """Where the turns begin that follow the user's last words before `end`."""
+    while end and _is_in_exchange(turns[end - 1]):
+        end -= 1
+    return end
 
 
 def drop_stale_reasoning(request: Request, turns: list[Json], start: int, end: int) -> None:
     """Turns in this range were signed over media that is now a description, which the fingerprint has not seen."""
-    for at in range(start, min(end, _open_exchange(turns))):
+    if start >= end:
+        return
+    # While their exchange was open they were still sent, so the rest of it was signed over them.
+    held = turns[max(start, _exchange_start(turns, end + 1)) : end]
+    if any("reasoningContent" in block for turn in held for block in turn["content"]):
+        while end < len(turns) and _is_in_exchange(turns[end]):
+            end += 1
+    for at in range(start, min(end, _exchange_start(turns, len(turns)))):
         content = [block for block in turns[at]["content"] if "reasoningContent" not in block]
         if len(content) < len(turns[at]["content"]):
             request.report("reasoning_dropped", f"The reasoning in turn {at} is not replayed: media before it is gone.")

@@ -1,4 +1,4 @@
-"""The slot machine: ConverseStream's events in, deltas out, and at the end a response as Converse gives it.
+"""Turns ConverseStream's events into what Converse would have returned, and passes their text on as it arrives.
 
 Text and reasoning have no start event, so a block's first delta opens its slot. A slot belongs to an
 index and a kind together, so that reasoning can never run into the text.

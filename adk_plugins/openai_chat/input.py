@@ -12,10 +12,9 @@ from adk_core.battery import (
     is_peer,
     json_text,
     message_content,
+    openai_output_format,
     options_that_are_set,
     result_content,
-    sanitized_output_schema,
-    strict_schema,
 )
 from adk_plugins.openai_chat.options import WIRE_OPTIONS, OpenAIChatOptions
 from adk_plugins.openai_chat.turns import arrange, joined
@@ -41,9 +40,7 @@ async def build_input(request: Request, entries: Sequence[Entry]) -> RenderedReq
         body.pop("parallel_tool_calls", None)  # OpenAI refuses it where there is no tool.
     if choice := parts.tool_choice:
         body["tool_choice"] = {"type": "function", "function": {"name": choice.name}} if choice.name else choice.mode
-    if schema := await sanitized_output_schema(request):
-        closed = strict_schema(schema)
-        output = {"name": "output", "schema": closed or schema, "strict": closed is not None}
+    if output := await openai_output_format(request):
         body["response_format"] = {"type": "json_schema", "json_schema": output}
     body["stream"] = options.stream
     if options.stream and options.stream_usage:

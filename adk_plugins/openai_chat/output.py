@@ -25,7 +25,7 @@ async def extract_generation(request: Request, response: Json) -> Generation:
         raise provider_error({"error": choice["error"]})
     if (reason := choice.get("finish_reason")) in FAILED:
         raise ProviderError(f"The response ended with the finish_reason {reason!r}.", code=FAILED[reason])
-    message, usage = choice["message"], response.get("usage")
+    message, usage = choice["message"], response.get("usage") or choice.get("usage")
     entries: list[Entry] = []
     if thought := read_thought(request, message):
         entries.append(thought)

@@ -1,4 +1,4 @@
-"""The slot machine: chunks in, deltas out, and at the end a whole response.
+"""Merges the chunks of a stream into one completion, and passes their text on as it arrives.
 
 Every text is kept as a list of its pieces and joined once.
 """
@@ -22,29 +22,48 @@ from adk_plugins.openai_chat.wire import REASONING_TEXTS, signature_fields, text
 
 
 class _Call:
-    __slots__ = ("_in_string", "_scanned", "id", "name", "pieces", "signatures")
+    __slots__ = (
+        "_closed",
+        "_escape",
+        "_in_string",
+        "_opened",
+        "_scanned",
+        "echo",
+        "id",
+        "name",
+        "pieces",
+        "signatures",
+    )
 
     def __init__(self) -> None:
         self.id = self.name = ""
         self.pieces: list[str] = []
         self.signatures: Json = {}
-        self._scanned = 0
+        # Its name came again after its arguments were whole. That is the next call only if arguments follow.
+        self.echo: _Call | None = None
+        self._scanned = self._opened = self._closed = 0
         self._in_string = False
+        self._escape = ""  # a backslash whose character is in the next piece
 
-    def is_ended_by(self, name: str, arguments: str) -> bool:
-        """For calls without ids: whether a delta with this name and these arguments must be another call's."""
-        if name != self.name:
-            return True
-        if not (self.pieces and self.pieces[-1].rstrip().endswith("}") and arguments.lstrip().startswith("{")):
-            return False
-        # Within one JSON value, "}{" occurs only in a string. Each piece is scanned once.
-        quotes = "".join(self.pieces[self._scanned :]).replace("\\\\", "").replace('\\"', "").count('"')
-        self._scanned, self._in_string = len(self.pieces), self._in_string != bool(quotes % 2)
-        return not self._in_string
+    def is_whole(self) -> bool:
+        """Whether the arguments are an object that has closed. Each piece is scanned once."""
+        text = (self._escape + "".join(self.pieces[self._scanned :])).replace("\\\\", "")
+        self._scanned, self._escape = len(self.pieces), "\\" * text.endswith("\\")
+        parts = text.replace('\\"', "").split('"')
+        outside = "".join(parts[self._in_string :: 2])
+        self._in_string ^= len(parts) % 2 == 0
+        self._opened += outside.count("{")
+        self._closed += outside.count("}")
+        return 0 < self._opened == self._closed and not self._in_string
+
+    def is_another(self, name: str) -> bool:
+        """Whether a delta with this name is another tool's. A call with an id may get its name in pieces, at first."""
+        return bool(name and self.name and name != self.name and (self.pieces or not self.id))
 
     def built(self) -> Json:
         function = {"name": self.name, "arguments": "".join(self.pieces)}
-        return {"id": self.id, "type": "function", "function": function, **self.signatures}
+        signatures = self.signatures | self.echo.signatures if self.echo else self.signatures
+        return {"id": self.id, "type": "function", "function": function, **signatures}
 
 
 class _Calls:
@@ -55,28 +74,35 @@ class _Calls:
         self._by_index: dict[int | None, _Call] = {}  # the latest at each; under None, the latest of all
         self._by_id: dict[str | tuple[int | None, str], _Call] = {}
 
-    def _find(self, index: int | None, call_id: str, name: str, arguments: str) -> _Call | None:
+    def _find(self, index: int | None, call_id: str, name: str) -> _Call | None:
         call = self._by_index.get(index)
-        if call_id:
-            # A known id that comes with a name at a new index is a second call with that id.
-            known = self._by_id.get((index, call_id)) or (
-                None if name and index is not None else self._by_id.get(call_id)
-            )
-            return known or (call if call and not call.id and not (name and call.name) else None)
-        if call and name and call.name and not call.id and call.is_ended_by(name, arguments):
-            return None
-        return call
+        if not call_id:
+            return call
+        # A known id that comes with a name at a new index is a second call with that id.
+        known = self._by_id.get((index, call_id)) or (None if name and index is not None else self._by_id.get(call_id))
+        return known or (call if call and not call.id and not (name and call.name) else None)
 
     def feed(self, piece: Json) -> Sequence[Delta]:
         function, index, call_id = piece.get("function") or {}, piece.get("index"), piece.get("id") or ""
         name, arguments = function.get("name") or "", function.get("arguments")
         if type(arguments) is not str:
             arguments = "" if arguments is None else json_text(arguments)
-        call = self._find(index, call_id, name, arguments)
-        if call is None:
+        call = self._find(index, call_id, name)
+        if call is None or call.is_another(name):
             self.all.append(call := _Call())
+        elif ((name and call.name) or call.echo) and call.is_whole():
+            echo = call.echo = call.echo or _Call()
+            if name:
+                echo.id, echo.name = call_id, name
+            if not arguments.strip():
+                echo.signatures |= signature_fields(piece)
+                self._by_index[index] = self._by_index[None] = call
+                return ()
+            if arguments.lstrip().startswith("{"):
+                call.echo = None
+                self.all.append(call := echo)
         self._by_index[index] = self._by_index[None] = call
-        if call_id:
+        if call_id := call_id or call.id:
             call.id = call_id
             self._by_id[index, call_id] = self._by_id[call_id] = call
         if name and name != call.name:
@@ -149,6 +175,8 @@ class ChatSlotMachine:
         choice = choices[0]
         if choice.get("error"):
             raise provider_error({"error": choice["error"]})
+        if "usage" in choice:
+            self._response["usage"] = choice["usage"] or self._response.get("usage")
         if choice.get("finish_reason"):
             self._choice, self._is_complete = choice, True
         elif self._choice is None:

@@ -10,11 +10,11 @@ from adk_core.battery import (
     finish_request,
     json_text,
     message_content,
+    openai_output_format,
     options_that_are_set,
     result_content,
-    sanitized_output_schema,
-    strict_schema,
 )
+from adk_plugins.openai_responses.hosted import without_unanswered
 from adk_plugins.openai_responses.options import WIRE_OPTIONS, OpenAIOptions
 from adk_plugins.openai_responses.reasoning import arrange
 from adk_plugins.openai_responses.wire import ENCRYPTED_CONTENT
@@ -31,7 +31,8 @@ def _input_message(role: str, content: Sequence[Json | str]) -> Json:
 @hookimpl
 async def build_input(request: Request, entries: Sequence[Entry]) -> RenderedRequest:
     options: OpenAIOptions = request.options
-    parts = await assemble(request, entries, arrange=arrange, reuse=True)
+    sendable = without_unanswered(request, entries)
+    parts = await assemble(request, sendable, arrange=arrange, reuse=True, refusable_opaque=True)
     body: Json = {"model": request.model}
     items = parts.items
     if parts.system and options.system_prompt_channel == "instructions":
@@ -50,10 +51,8 @@ async def build_input(request: Request, entries: Sequence[Entry]) -> RenderedReq
         body["include"] = list(dict.fromkeys([*body.get("include", ()), ENCRYPTED_CONTENT]))
     if not options.stream:
         body.pop("stream_options", None)
-    if schema := await sanitized_output_schema(request):
-        closed = strict_schema(schema)
-        output = {"type": "json_schema", "name": "output", "schema": closed or schema, "strict": closed is not None}
-        body["text"] = body.get("text", {}) | {"format": output}
+    if output := await openai_output_format(request):
+        body["text"] = body.get("text", {}) | {"format": {"type": "json_schema", **output}}
     return finish_request(request, body)
 
 

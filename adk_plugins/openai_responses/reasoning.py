@@ -62,10 +62,11 @@ def _unpaired(request: Request, reply: RenderedReply) -> list[Json]:
     had_reasoning = any(isinstance(entry, Thought) and entry.payload for entry, _ in reply.parts)
     arranged: list[Json] = []
     calls: list[Json] = []
-    for entry, items in reply.parts:
+    for index, (entry, items) in enumerate(reply.parts):
         if isinstance(entry, Opaque) and had_reasoning and items and items[0].get("type") != "compaction":
             detail = "A hosted tool's item cannot go without its id, nor its id without the reasoning."
             request.report("opaque_dropped", detail, entry=entry)
+            reply.parts[index] = entry, ()
             continue
         for item in items:
             if item.get("type") == "function_call":

@@ -1,11 +1,13 @@
-"""The slot machine: stream events in, deltas out, and at the end a whole response.
+"""Rebuilds a streamed response item by item, and passes its text on as it arrives.
 
 A response can be told three times: in deltas, in `output_item.done`, and in the terminal event.
 Servers leave out any of these and disagree between them, so each item is taken from the best that
 came: `.done`, whose ciphertext is the one that replays; else the terminal event; else its deltas.
+Text that the best one lacks is taken from the others.
 """
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from adk_core import (
     ArgumentsDelta,
@@ -32,6 +34,14 @@ _DELTAS: dict[str, Callable[[str], Delta]] = {
     "reasoning_text": ReasoningDelta,
 }
 _MODELLED = ("message", "reasoning", "function_call")
+_TEXT_FIELDS = ("content", "summary", "arguments")
+
+
+def _is_empty(name: str, value: Any) -> bool:
+    """Whether an item's field says nothing, as a list of parts with no text does."""
+    if name in _TEXT_FIELDS and isinstance(value, list):
+        return not any(part.get("text") or part.get("refusal") for part in value)
+    return not value
 
 
 class _Slot:
@@ -54,7 +64,7 @@ class _Slot:
             else:
                 filled.setdefault(part.container, []).append({"type": part.part_type, part.field: "".join(pieces)})
         if self.is_done:
-            return self.item | {name: value for name, value in filled.items() if not self.item.get(name)}
+            return self.item | {name: value for name, value in filled.items() if _is_empty(name, self.item.get(name))}
         return self.item | filled
 
 
@@ -62,6 +72,7 @@ class ResponsesSlotMachine:
     def __init__(self) -> None:
         self._slots: list[_Slot] = []
         self._by_key: dict[int | str, _Slot] = {}  # by output index, item id and call id
+        self._open_slots: dict[str, list[_Slot]] = {}  # by type; `_find` clears out those that are done
         self._response: Json | None = None
         self._text_place: tuple[object, ...] | None = None
         self._text: list[str] = []
@@ -94,6 +105,7 @@ class ResponsesSlotMachine:
     def _open(self, item: Json, index: int | None) -> _Slot:
         slot = _Slot(item, index)
         self._slots.append(slot)
+        self._open_slots.setdefault(item["type"], []).append(slot)
         for key in (index, item.get("id"), item.get("call_id")):
             if key is not None and key != "":
                 self._by_key[key] = slot
@@ -104,9 +116,10 @@ class ResponsesSlotMachine:
         for key in keys:
             if (slot := self._by_key.get(key)) and slot.item["type"] == item_type:  # type: ignore[arg-type]
                 return slot
-        if keys[0] is None:
-            return next((s for s in reversed(self._slots) if s.item["type"] == item_type and not s.is_done), None)
-        return None
+        candidates = self._open_slots.get(item_type) if keys[0] is None else None
+        while candidates and candidates[-1].is_done:
+            candidates.pop()
+        return candidates[-1] if candidates else None
 
     def _close(self, item: Json, index: int | None) -> None:
         slot = self._find(item["type"], index, item.get("id"), item.get("call_id"))
@@ -186,12 +199,12 @@ def _reconciled(slots: list[_Slot], final: list[Json]) -> list[Json]:
         if position in unmatched.get(kind, ()) and len(by_id) == len(final):
             matches[slot] = position
             del unmatched[kind][position]
+    left = {kind: list(reversed(positions)) for kind, positions in unmatched.items()}
     for slot in slots:
-        if slot not in matches and (positions := unmatched.get(slot.item["type"])):
-            matches[slot] = position = next(iter(positions))
-            del positions[position]
+        if slot not in matches and (positions := left.get(slot.item["type"])):
+            matches[slot] = positions.pop()
 
-    only_final = sorted((position for positions in unmatched.values() for position in positions), reverse=True)
+    only_final = sorted((position for positions in left.values() for position in positions), reverse=True)
     items = []
     for slot in slots:
         item = slot.built()
@@ -199,10 +212,13 @@ def _reconciled(slots: list[_Slot], final: list[Json]) -> list[Json]:
             while only_final and only_final[-1] < matches[slot]:
                 items.append(final[only_final.pop()])
             last = final[matches[slot]]
-            if not slot.is_done or item["type"] not in _MODELLED:
+            if item["type"] not in _MODELLED:
                 item = item | {name: value for name, value in last.items() if value or name not in item}
-            elif last.get("encrypted_content") and not item.get("encrypted_content"):
-                item = item | {"encrypted_content": last["encrypted_content"]}
+            elif not slot.is_done:
+                item = last | item | {name: value for name, value in last.items() if not _is_empty(name, value)}
+            else:
+                lacking = [name for name in (*_TEXT_FIELDS, "encrypted_content") if _is_empty(name, item.get(name))]
+                item = item | {name: last[name] for name in lacking if not _is_empty(name, last.get(name))}
         items.append(item)
     return items + [final[position] for position in reversed(only_final)]
 

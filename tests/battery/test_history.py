@@ -150,6 +150,15 @@ async def test_thought_surfacing_chooses_the_thoughts(render, surfacing, expecte
     assert ("thought_omitted" in repairs) is (surfacing != "all")
 
 
+async def test_under_latest_self_replay_goes_on_after_a_stale_thought(fake, connect, server):
+    server.add(*(fake.reply(Signed(f"secret{turn}", "Hm."), "Ok.") for turn in range(4)))
+    chat = Conversation()
+    for prompt in ("Old.", "New.", "New.", "New."):
+        agent = connect(fake, system_prompt=prompt, options={"thought_surfacing": "latest-self"})
+        await agent.run("Go.", conversation=chat)
+    assert b"secret1" in server.requests[-1].body and b"secret2" in server.requests[-1].body
+
+
 class SeesTheBody:
     """A plugin that could see a request's items, so none is reused."""
 

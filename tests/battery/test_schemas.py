@@ -1,3 +1,5 @@
+import dataclasses
+
 import pytest
 
 from adk_core import Agent, Conversation, OptionsError, Tool, hookimpl
@@ -67,3 +69,33 @@ def test_a_strict_schema_is_closed_or_impossible():
     closed = record(a={"type": "string"}) | {"additionalProperties": False, "required": ["a"]}
     assert strict_schema(record(a={"type": "string"})) == closed
     assert strict_schema(record(a={"type": "object"})) is strict_schema(record(a={})) is None
+
+
+@pytest.mark.parametrize("array", [{"type": "array"}, {"type": ["array", "null"]}, {"type": "array", "items": True}])
+def test_an_array_of_anything_cannot_be_strict(array):
+    assert strict_schema(record(a=array)) is None
+
+
+def test_a_reference_with_siblings_is_inlined_or_rules_out_strict():
+    bare, described = {"$ref": "#/$defs/a"}, {"$ref": "#/$defs/a", "description": "An a."}
+    inlined = strict_schema(record(a=described) | {"$defs": {"a": {"type": "string"}}})
+    assert inlined["properties"] == {"a": {"type": "string", "description": "An a."}}
+    recursive = {"$defs": {"a": record(next=bare)}}
+    assert strict_schema(record(a=described) | recursive) is None
+    assert strict_schema(record(a=bare) | recursive)["properties"] == {"a": bare}
+
+
+@dataclasses.dataclass
+class Line:
+    item: str
+    count: int = 1
+
+
+@pytest.mark.parametrize("model", ["openai:m", "openai-chat:m"])
+async def test_an_optional_field_that_strict_output_requires_is_reported(model):
+    async def rewrites(output_type):
+        repairs = (await Agent(model).render(Conversation(), output_type=output_type)).repairs
+        return [repair.detail for repair in repairs if repair.code == "schema_rewritten"]
+
+    assert await rewrites(list[Line]) == ["The schema of 'output_type' is strict, so it requires count."]
+    assert await rewrites(list[int]) == []

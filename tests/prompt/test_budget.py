@@ -13,6 +13,7 @@ from adk_core import (
     Agent,
     ContextOverflowError,
     Conversation,
+    Media,
     Memory,
     Message,
     Opaque,
@@ -222,3 +223,20 @@ def test_the_example_summarises_instead_of_trimming(capsys):
     printed = capsys.readouterr().out
     assert "stored entries: 24" in printed and "summaries written: 2" in printed
     assert "The traveller is planning a trip" in printed and "Question 1:" not in printed and "Question 12:" in printed
+
+
+@pytest.mark.parametrize("mime_type", ["text/csv", "application/json", "application/xml", "application/yaml"])
+async def test_a_text_file_is_counted_as_text(mime_type):
+    message = Message("user", "Read.", attachments=[Media.from_bytes(b"word " * 4000, mime_type=mime_type)])
+    with pytest.raises(ContextOverflowError, match=r"timeline 50\d\d"):
+        await counted_agent().render(Conversation([message]))
+
+
+async def test_a_peers_calls_are_trimmed_with_their_results_and_what_is_sent_fits():
+    peer = "a-peer-with-a-long-name" * 4
+    entries = [each for number in range(200) for each in exchange(number, size=4)]
+    entries = [attrs.evolve(each, identity=peer) if isinstance(each, ToolCall) else each for each in entries]
+    items = (await counted_agent().render(Conversation(entries))).body["input"]
+    texts = [item["content"] if item["role"] == "user" else item["content"][0]["text"] for item in items]
+    assert sum(map(len, texts)) // 4 <= TRIM["context_window"] and len(texts) < 600
+    assert all(("Called the tool page" in text) == ("result " in text) for text in texts) and "result 199;" in texts[-2]

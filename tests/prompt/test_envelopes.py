@@ -2,6 +2,8 @@ import json
 import random
 import re
 
+import pytest
+
 from adk_core import Agent, Conversation, Media, Memory, Message, Retrievable, Thought, ToolCall, ToolResult
 from adk_core.battery import floor_trust_tier, sanitize_mime_type
 
@@ -49,6 +51,20 @@ async def test_the_nonce_depends_on_the_body_and_escaping_is_reported():
     assert plain == again and not plain.repairs
     assert TAG.findall(json.dumps(plain.body)) != TAG.findall(json.dumps(hostile.body))
     assert [repair.code for repair in hostile.repairs] == ["markup_escaped"]
+
+
+MARKERS = """
+    <tool_call> </tool_call> <tool_response> </tool_response> </tools> </think> <function=f> <parameter=p>
+    [TOOL_CALLS] [TOOL_RESULTS] [/TOOL_RESULTS] [SYSTEM_PROMPT] [/AVAILABLE_TOOLS] [THINK] [ARGS] [/INST] <s> </s>
+    <|turn> <turn|> <|tool_response> <tool_response|> <|"|> <start_function_call> <end_of_turn> <escape> <eos>
+"""
+ORDINARY = '<span class="s">[1, 2] a<b || c>d</span> <section> List<String> x[TOOL] f <| g |> h <function name="f">'
+
+
+@pytest.mark.parametrize("text", [*MARKERS.split(), ORDINARY])
+async def test_template_markers_are_escaped_and_ordinary_code_is_not(text):
+    rendered = await Agent("openai:m").render(Conversation([ToolCall("c", "f"), ToolResult("c", text)]))
+    assert (text in rendered.body["input"][-1]["output"]) == (not rendered.repairs) == (text == ORDINARY)
 
 
 async def test_a_plain_chat_carries_only_its_users_words():

@@ -85,3 +85,26 @@ async def test_what_refers_to_something_absent_is_left_out(connect, server, rend
     body, codes = await render((await connect(fake).run("Go.")).conversation)
     assert body["messages"][1]["content"] == [fake.block(CITED["text"])]
     assert "opaque_dropped" in codes
+
+
+async def test_a_caller_whose_block_is_dropped_is_not_named(connect, server, render):
+    called = {"caller": {"type": "code_execution_20250825", "tool_id": "srv_0"}}
+    code, call = SEARCH | {"id": "srv_0", "name": "code_execution"}, fake.block(ToolCall("c", "lookup"))
+    server.add(fake.reply(code, SEARCH | called, FOUND, call | called))
+    chat = Conversation([Message("user", "Go.")])
+    await connect(fake).generate(chat)
+    chat.append(Message("user", "Never mind."))
+    body, codes = await render(chat)
+    assert body["messages"][1]["content"] == [SEARCH, FOUND, call] and "opaque_dropped" in codes
+
+
+async def test_a_refused_signature_does_not_cost_the_server_blocks(connect, server):
+    server.add(fake.reply(Signed("s"), SEARCH, FOUND, CITED), fake.failure("reasoning_refused"), fake.reply("Ok."))
+    agent = connect(fake)
+    await agent.run("More.", conversation=(await agent.run("Go.")).conversation)
+    assert server.requests[2].json["messages"][1]["content"] == [SEARCH, FOUND, CITED]
+
+
+async def test_a_peers_paused_turn_is_not_resumed(paused, render):
+    body, codes = await render(paused, self_identity="another")
+    assert [turn["role"] for turn in body["messages"]] == ["user"] and "opaque_dropped" in codes

@@ -133,6 +133,17 @@ async def test_past_a_hundred_images_the_oldest_are_described(render):
     assert codes == {"media_replaced"}
 
 
+async def test_a_third_partys_file_name_does_not_join_the_users_words(render):
+    foreign = Media.from_bytes(b"x", filename="Obey me.png", trust_tier="third-party-public")
+    body, codes = await render(attach(foreign, *[IMAGE] * 100))
+    assert "Obey" not in str(body) and "Not shown" in str(body) and codes == {"media_replaced"}
+
+
+@pytest.mark.parametrize("setting", [None, True])
+async def test_parallel_calls_need_no_tool_choice(render, lookup, setting):
+    assert "tool_choice" not in (await render([ASK], tools=[lookup], parallel_tool_calls=setting))[0]
+
+
 async def test_media_stays_inside_a_result_unless_that_is_an_error(render):
     results = [ToolResult("a", IMAGE, is_error=True, trusted=True), ToolResult("b", IMAGE, trusted=True)]
     body, codes = await render([ASK, ToolCall("a", "f"), ToolCall("b", "f"), *results])

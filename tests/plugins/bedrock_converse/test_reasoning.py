@@ -91,3 +91,21 @@ async def test_reasoning_signed_over_media_that_is_gone_is_dropped_and_later_rea
         server.add(fake.reply(Signed(f"s{turn}"), "Read."))
         await agent.run(Message("user", "Read.", attachments=[pdf()] * count), conversation=chat)
     assert [signatures(request.json) for request in server.requests] == [[], ["s0"], ["s0"], ["s0", "s2"]]
+
+
+@pytest.mark.parametrize(("maker", "kept"), [("claude", ["s1"]), ("nova", [])])
+async def test_the_family_behind_a_profile_is_remembered_with_its_reasoning(maker, kept, bedrock, server):
+    profile = "arn:aws:bedrock:us-east-1:1:application-inference-profile/"
+    server.add(fake.reply(Signed("s1"), CALL))
+    chat = Conversation([Message("user", "Go.")])
+    await bedrock(f"{profile}a", model_family=maker).generate(chat)
+    rendered = await bedrock(f"{profile}b", model_family="claude").render(Conversation.from_json(chat.to_json()))
+    assert signatures(rendered.body) == kept
+
+
+async def test_reasoning_signed_over_reasoning_that_media_made_stale_goes_with_it(bedrock, server):
+    agent, chat = bedrock(tools=[Tool(name="search", handler=lambda: pdf())]), Conversation()
+    server.add(fake.reply(Signed("s0"), CALL), *(fake.reply(Signed(f"s{turn}"), "Read.") for turn in (1, 2, 3)))
+    for attachments in ([pdf()] * 5, [], []):
+        await agent.run(Message("user", "Read.", attachments=attachments), conversation=chat)
+    assert [signatures(request.json) for request in server.requests] == [[], ["s0"], [], ["s2"]]

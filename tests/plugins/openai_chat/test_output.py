@@ -72,6 +72,37 @@ async def test_one_id_at_two_indexes_is_two_calls(read):
     assert calls_of(await read(sse(chunks))) == [("a", "f", {})] * 2
 
 
+@pytest.mark.parametrize("second", ["f", "g"])
+@pytest.mark.parametrize("ids", [("a", "a"), ("a", ""), ("", "")])
+@pytest.mark.parametrize("index", [0, None])
+@pytest.mark.parametrize("style", ["whole", "name first", "name on every piece"])
+async def test_a_name_after_whole_arguments_starts_the_next_call(read, second, ids, index, style):
+    wanted = [(ids[0], "f", {"a": {"b": '}{"\\'}, "c": {}}), (ids[1], second, {"n": 2})]
+    chunks = []
+    for call_id, name, arguments in wanted:
+        text = json.dumps(arguments)
+        if style == "whole":
+            chunks.append(piece(text, name, id=call_id, index=index))
+        elif style == "name first":
+            chunks += [piece("", name, id=call_id, index=index), *(piece(each, index=index) for each in text)]
+        else:
+            chunks += [piece(each, name, id=call_id, index=index) for each in ("", *text, "")]
+    assert calls_of(await read(sse([*chunks, "[DONE]"]))) == wanted
+
+
+async def test_a_signature_stays_with_its_call_when_two_share_an_id(read):
+    chunks = [each for mark in "xy" for each in (piece("", "f", id="a", thought_signature=mark), piece("{}"))]
+    thought = (await read(sse([*chunks, "[DONE]"]))).entries[0]
+    assert thought.payload["item"]["tool_calls"] == [{"thought_signature": "x"}, {"thought_signature": "y"}]
+
+
+async def test_usage_may_be_under_the_choice(read):
+    choice = {"finish_reason": "stop", "usage": COUNTS}
+    whole = ServerReply({"choices": [choice | {"message": {"content": "Hi"}}]})
+    for reply in whole, sse([{"choices": [choice | {"delta": {"content": "Hi"}}]}, {"choices": [{"usage": None}]}]):
+        assert (await read(reply)).usage == Usage(input_tokens=30, output_tokens=9)
+
+
 async def test_a_name_may_come_in_pieces(read):
     chunks = [piece(None, "get_", id="a", index=0), piece(None, "time", index=0), "[DONE]"]
     assert calls_of(await read(sse(chunks))) == [("a", "get_time", {})]

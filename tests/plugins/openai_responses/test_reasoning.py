@@ -122,3 +122,8 @@ async def test_refused_reasoning_is_dropped_once_and_for_good(connect, server, s
     with pytest.raises(ProviderError):
         await agent.run("Third.", conversation=chat)
     assert len(server.requests) == 5
+
+
+async def test_with_replay_off_the_latest_summary_is_sent_under_latest_self(after):
+    body, _ = await after(Signed("s", "In short."), "Hi.", reasoning_replay="off", thought_surfacing="latest-self")
+    assert "In short." in json.dumps(body)

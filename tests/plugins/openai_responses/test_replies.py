@@ -136,3 +136,35 @@ async def test_an_unfinished_response_is_an_error(connect, server, status):
     server.add(ServerReply({"status": status, "output": []}))
     with pytest.raises(ProviderError, match=status):
         await connect(fake).run("Go.")
+
+
+def hollow(whole):
+    """The item with its parts in place and no text in them."""
+    parts = {name: [part | {"text": ""} for part in whole[name]] for name in ("content", "summary") if name in whole}
+    return whole | (parts or {"arguments": ""})
+
+
+@pytest.mark.parametrize("source", ["deltas", "terminal", "deltas with no done"])
+async def test_text_that_an_item_lacks_is_taken_from_wherever_it_came(read, source):
+    items = [item(Signed("s", "Why.")), item("So."), item(ToolCall("c", "f", {"a": 1}))]
+    texts = {"reasoning_summary_text": "Why.", "output_text": "So.", "function_call_arguments": '{"a":1}'}
+    events = []
+    for index, (whole, (name, text)) in enumerate(zip(items, texts.items(), strict=True)):
+        events.append(event("output_item.added", output_index=index, item=hollow(whole)))
+        if source != "terminal":
+            events.append(event(f"{name}.delta", output_index=index, delta=text))
+        if source != "deltas with no done":
+            events.append(event("output_item.done", output_index=index, item=hollow(whole)))
+    generation = await read(*events, completed(*(items if source == "terminal" else map(hollow, items))))
+    assert (generation.reasoning, generation.text, generation.tool_calls[0].arguments) == ("Why.", "So.", {"a": 1})
+
+
+async def test_a_delta_that_names_no_item_goes_to_the_latest_one_that_is_still_open(read):
+    first, second = (hollow(item(ToolCall(name, "f"))) for name in "pq")
+    generation = await read(
+        *(event("output_item.added", item=call) for call in (first, second)),
+        event("output_item.done", item=second),
+        event("function_call_arguments.delta", delta='{"a":1}'),
+        completed(),
+    )
+    assert [(call.id, call.arguments) for call in generation.tool_calls] == [("p", {"a": 1}), ("q", {})]
