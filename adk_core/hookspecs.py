@@ -279,6 +279,9 @@ def render_media(request: Request, proceed: Proceed, media: Media) -> Sequence[J
     envelope unless the media is first-party. The battery renders what its model takes, and the core
     sends any other text file as text. The rest raises `UnsupportedMediaError`, which you may catch
     around `proceed`; if nobody does, the option `unsupported_media` decides.
+
+    If a third party's text file that holds markup comes back as a wire block, the hook is called again
+    with an escaped copy.
     """
 
 
@@ -293,7 +296,10 @@ def render_message(request: Request, proceed: Proceed, message: Message) -> Sequ
 
 @_hookspec
 def render_tool_call(request: Request, proceed: Proceed, call: ToolCall) -> Sequence[Json]:
-    """Render a call. Its id, name and arguments are already those that go on the wire."""
+    """Render one of the agent's own calls. Its id, name and arguments are already those that go on the wire.
+
+    A peer's calls and their results are described in messages instead.
+    """
 
 
 @_hookspec
@@ -310,6 +316,7 @@ def render_reasoning(
     Called for the agent's own thoughts with a compatible payload that the provider has not refused.
     `prefix_matches` is whether its fingerprint still holds. `exchange_open` is whether it belongs to
     the tool exchange that this request continues. A battery without this hook replays nothing.
+    It may be asked twice about one thought, so it should only render.
     """
 
 

@@ -39,7 +39,7 @@ class Conversation:
         self._snapshot: tuple[Entry, ...] = ()
         self._keys: set[str] = set()
         self._artifacts: dict[str, tuple[Artifact, ToolResult]] = {}
-        self._refused: dict[str, None] = {}  # keys of thoughts, as an ordered set
+        self._refused: dict[str, None] = {}  # keys of thoughts and opaque entries, as an ordered set
         self._open_calls: dict[str, CallState] = {}
         self._journal: Journal | None = None
         self._busy = False

@@ -43,7 +43,7 @@ class CallState:
         self.reports = 0  # how many there have been, counting repeats
         self.positions: dict[str, int] = {}  # of entries by key, once a repair names one
         self.fingerprint: str | None = None  # of the whole request
-        self.replayed: list[str] = []  # keys of the thoughts whose payloads are in the request
+        self.replayed: list[str] = []  # keys of the entries in the request that the provider may refuse
         self.responses: list[Any] = []  # to release, whatever an override does with them
         self.running: dict[str, ToolCall] = {}  # the stored calls that were given to `call_tool`, by key
         self.wrapped: set[str] = set()  # names of the tools whose schemas were wrapped in an object
