@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+import msgspec
+
 from adk_core import jsonio, limits
 from adk_core.errors import ProviderError, StreamError
 from adk_core.hookspecs import hookimpl
@@ -21,7 +23,7 @@ def parse_event(data: bytes) -> Json:
     try:
         try:
             event = jsonio.decode_strictly(data)
-        except (ValueError, RecursionError):
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
             event = jsonio.decode(data)
     except ValueError as error:
         if str(error) == jsonio.TOO_DEEP:  # Unlike damage on the way, this would come again.

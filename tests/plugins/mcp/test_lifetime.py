@@ -179,12 +179,18 @@ async def test_a_task_that_is_cancelled_again_and_again_leaves_no_process(deaf):
     assert not is_alive(deaf.pids[0])
 
 
+def in_a_new_loop(work):
+    """Unlike `asyncio.run`, this leaves pytest-asyncio's own loop in place."""
+    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+        return runner.run(work)
+
+
 def test_the_end_of_an_event_loop_ends_the_process_and_the_next_loop_starts_another(tmp_path):
     host = Host(tmp_path, "stdio")
     # The shell outlives the server, so it goes only if it is stopped.
     script = f'echo $$ >> "$PIDS"; "{sys.executable}" "{SCRIPT}" stdio; exec sleep 100'
     agent = Agent(MODEL, plugins=[McpServer.stdio("sh", ["-c", script], env={"PIDS": str(host.file)})])
     for _ in range(2):
-        assert asyncio.run(call(agent, "add", a=1, b=2)).content == "3"
+        assert in_a_new_loop(call(agent, "add", a=1, b=2)).content == "3"
     assert [is_alive(pid) for pid in host.pids] == [False] * 4
-    asyncio.run(agent.aclose())
+    in_a_new_loop(agent.aclose())
