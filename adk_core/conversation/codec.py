@@ -34,6 +34,7 @@ _TAGS: dict[type, str] = {
     Opaque: "opaque",
 }
 _ENTRY_TYPES = {tag: kind for kind, tag in _TAGS.items()}
+_ENCODER = json.JSONEncoder(separators=(",", ":"))
 
 
 @attrs.frozen(kw_only=True)
@@ -134,17 +135,27 @@ def _structure(value: Any, kind: type, path: str) -> Any:
 
 def write(document: Document) -> str:
     fields = _converter().unstructure(attrs.evolve(document, entries=[]))
-    entries = [write_entry(entry) for entry in document.entries]
+    frame = _dump({"format": FORMAT, "version": VERSION, "entries": [], **fields})
+    head, tail = frame.split("[", 1)
+    pieces, size = [head, "["], len(frame)
+    # Entry by entry, so that a conversation far past the limit costs no more to refuse than one just past it.
+    for index, entry in enumerate(document.entries):
+        _check_size(size)
+        pieces.append(("," if index else "") + _dump(write_entry(entry)))
+        size += len(pieces[-1])
+    _check_size(size)
+    return "".join([*pieces, tail])
+
+
+def _dump(value: Json) -> str:
     try:
-        text = json.dumps({"format": FORMAT, "version": VERSION, "entries": entries, **fields}, separators=(",", ":"))
+        return _ENCODER.encode(value)
     except (TypeError, ValueError) as error:
         raise ConversationError(f"The conversation holds a value that is not JSON, as in metadata: {error}.") from None
-    _check_size(text)
-    return text
 
 
-def _check_size(text: str | bytes) -> None:
-    if len(text) > limits.STORED_CONVERSATION_BYTES:
+def _check_size(size: int) -> None:
+    if size > limits.STORED_CONVERSATION_BYTES:
         raise ConversationError(
             f"The conversation's JSON is over the limit of {limits.STORED_CONVERSATION_BYTES // limits.MIB} MiB. "
             "A durable spool_store keeps artifacts out of it."
@@ -154,7 +165,7 @@ def _check_size(text: str | bytes) -> None:
 def read(text: str | bytes) -> Document:
     if not isinstance(text, str | bytes):
         raise ConversationError(f"A stored conversation is JSON text or bytes, not {type(text).__name__}.")
-    _check_size(text)
+    _check_size(len(text))
     try:
         fields = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
     except RecursionError:

@@ -72,7 +72,7 @@ def _stored(write_metadata):
 
 def _too_large_to_store(url):
     text = "x" * limits.MIB
-    chat = Conversation(Message("user", text) for _ in range(limits.STORED_CONVERSATION_BYTES // limits.MIB))
+    chat = Conversation(Message("user", text) for _ in range(10 * limits.STORED_CONVERSATION_BYTES // limits.MIB))
 
     async def act():
         chat.to_json()
@@ -120,7 +120,7 @@ CASES = [
     Case("A chain of 1,000 `$ref`s", f"limit of {limits.JSON_DEPTH // 2} subschemas", _schema(_references(1000, 1))),
     Case("`$ref`s that expand to 10¹² schemas", f"limit of {limits.SCHEMA_NODES:,}", _schema(_references(12, 10))),
     Case("Loading too large a conversation", _STORED, _stored(lambda: f'"{"x" * limits.STORED_CONVERSATION_BYTES}"')),
-    Case("Storing too large a conversation", _STORED, _too_large_to_store),
+    Case("Storing a conversation ten times too large", _STORED, _too_large_to_store),
     Case(
         "A JSON query of too large an artifact",
         _size(limits.ARTIFACT_JSON_BYTES),

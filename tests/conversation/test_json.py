@@ -62,6 +62,16 @@ def test_a_conversation_over_the_limit_is_neither_written_nor_read(monkeypatch):
             attempt()
 
 
+def test_the_limit_falls_at_the_same_length_for_writing_and_reading(monkeypatch):
+    chat = Conversation.from_json(SAMPLE)
+    text = chat.to_json()
+    monkeypatch.setattr(limits, "STORED_CONVERSATION_BYTES", len(text))
+    assert Conversation.from_json(text).to_json() == text
+    monkeypatch.setattr(limits, "STORED_CONVERSATION_BYTES", len(text) - 1)
+    with pytest.raises(ConversationError, match="over the limit"):
+        chat.to_json()
+
+
 @pytest.mark.parametrize("metadata", [{"at": datetime(2026, 1, 1)}, {"pair": (1, 2)}, {1: "a"}, {"n": float("nan")}])
 def test_metadata_that_would_not_come_back_the_same_is_refused_at_once(metadata):
     with pytest.raises(ConversationError, match="metadata must hold plain JSON"):
