@@ -15,7 +15,7 @@ from tests.benchmarks.chart import times
 from tests.benchmarks.processes import in_a_fresh_process, provider
 from tests.benchmarks.workloads import MODELS
 
-REPEATS = 3  # The first also pays for imports, so the least counts.
+ROUNDS = 3
 RUNS = 10_000
 MOST_RISE_MB = 2
 
@@ -65,11 +65,10 @@ class Meter:
         tracemalloc.stop()
 
 
-async def measure(function, setting, repeats):
-    *timed, traced = meters = [*(Meter() for _ in range(repeats)), Meter(traced=True)]
-    for meter in meters:
-        await function(setting, meter)
-    return min(meter.milliseconds for meter in timed), traced.megabytes
+async def measure(function, warm_up, setting, traced):
+    await function(warm_up, Meter())
+    await function(setting, meter := Meter(traced=traced))
+    return meter.megabytes if traced else meter.milliseconds
 
 
 async def write_history(setting):
@@ -77,25 +76,36 @@ async def write_history(setting):
     setting.stored.write_text(chat.to_json())
 
 
-def _at_size(job, wire, size, url, folder, repeats):
+def _setting(job, wire, size, url, folder):
     stored = None if job.reasoning is None else Path(folder, f"{wire}-{size}-{job.reasoning}.json")
     setting = cases.Setting(wire, size, url, bool(job.reasoning), stored)
     if stored and not stored.exists():
         in_a_fresh_process(write_history, setting)
-    return in_a_fresh_process(measure, job.function, setting, repeats)
+    return setting
+
+
+def _time_and_memory(job, settings, rounds):
+    """Both at both sizes. The sizes take turns, so that a machine whose speed drifts treats them alike."""
+
+    def pair(traced):
+        return [in_a_fresh_process(measure, job.function, settings[0], each, traced) for each in settings]
+
+    timed = sorted((pair(traced=False) for _ in range(rounds)), key=lambda both: both[1] / both[0])
+    return timed[rounds // 2], pair(traced=True)
 
 
 def _growth(arguments, url, folder, faults):
-    repeats = 1 if arguments.small else REPEATS
+    rounds = 1 if arguments.small else ROUNDS
     for job in JOBS:
         size = _SMALL if arguments.small else job.size
         title = job.title.format(f"{size:,} → {10 * size:,}")
         for wire in job.wires if job.function.__name__ in arguments.jobs else ():
             if wire in arguments.batteries:
                 print(f"{wire}: {title}", file=sys.stderr)
-                both = [_at_size(job, wire, each, url, folder, repeats) for each in (size, 10 * size)]
+                settings = [_setting(job, wire, each, url, folder) for each in (size, 10 * size)]
+                figures = _time_and_memory(job, settings, rounds)
                 row = [title, f"`{wire}`"]
-                for what, usual, large in zip(("time", "memory"), *both, strict=True):
+                for what, (usual, large) in zip(("time", "memory"), figures, strict=True):
                     row += [f"{page.figure(usual)} → {page.figure(large)}", times(large / usual)]
                     if large / usual > job.most:
                         faults.append(f"{title}, {wire}: {what} grows {large / usual:.0f} times, past {job.most}.")
