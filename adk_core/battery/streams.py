@@ -1,6 +1,7 @@
 """Decoders for streams of JSON events: server-sent events, and one object to a line."""
 
 from collections.abc import Iterable
+from itertools import filterfalse
 
 import msgspec
 
@@ -83,31 +84,46 @@ class SseDecoder:
         self._size = 0  # of those
 
     def feed(self, chunk: bytes) -> Iterable[Json]:
-        texts, first = [], self._first
+        texts, first, is_plain, skipped = [], self._first, not (self._more or self._is_skipping), self._skipped
         for line in self._lines.feed(chunk):
             if not line:
-                if first is not None:
-                    if self._more:
-                        first, self._more, self._size = b"\n".join([first, *self._more]), [], 0
-                    if not self._is_skipping and (text := first.strip()):
-                        texts.append(b'{"type":"[DONE]"}' if text == b"[DONE]" else text)
-                    first = None
-                self._is_skipping = False
-            elif line[:5] == b"data:":
-                if first is None:
-                    first = line[5:]
-                else:
-                    self._size += len(line)
-                    check_event_size(len(first) + self._size)
-                    self._more.append(line[5:])
-            elif line in self._skipped:
-                self._is_skipping = True
+                if not is_plain:
+                    first, is_plain = self._whole(first), True
+                if first:
+                    texts.append(first)
+                first = None
+            elif line[:5] != b"data:":
+                if line in skipped:
+                    self._is_skipping, is_plain = True, False
+            elif first is None:
+                first = line[5:]
+            else:
+                self._size += len(line)
+                check_event_size(len(first) + self._size)
+                self._more.append(line[5:])
+                is_plain = False
         self._first = first
         # Parsed one by one as they are used: a whole chunk's events alive at once keep the garbage collector busy.
-        return map(parse_event, texts)
+        return map(_parse_data, filterfalse(bytes.isspace, texts))
+
+    def _whole(self, first: bytes | None) -> bytes | None:
+        """Ends an event that is skipped or has several data lines, and gives its data."""
+        data = None if first is None or self._is_skipping else b"\n".join([first, *self._more])
+        self._is_skipping, self._more, self._size = False, [], 0
+        return data
 
     def finish(self) -> Iterable[Json]:
         return self.feed(b"\n\n\n") if self._first is not None or self._lines.holds_a_piece else ()
+
+
+def _parse_data(data: bytes) -> Json:
+    try:
+        if type(event := jsonio.decode_strictly(data)) is dict:
+            return event
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        pass
+    data = data.strip()
+    return {"type": "[DONE]"} if data == b"[DONE]" else parse_event(data)
 
 
 class JsonLinesDecoder:

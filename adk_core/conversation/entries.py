@@ -1,8 +1,11 @@
 """The values that a timeline is made of."""
 
+import functools
+import operator
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
+from itertools import repeat
 from types import NoneType
 from typing import Any, Literal, TypeVar, final
 
@@ -44,15 +47,21 @@ _E = TypeVar("_E", bound=_Entry)
 
 def restamped(entry: _E, **changes: str | None) -> _E:
     """`attrs.evolve` for the text fields that the loop sets on every entry, without checking all the others again."""
-    copy = object.__new__(type(entry))
-    for field in entry.__attrs_attrs__:
-        name = field.name
-        object.__setattr__(copy, name, changes[name] if name in changes else getattr(entry, name))
+    kind: Any = type(entry)
+    copy: _E = object.__new__(kind)
+    names, values_of = _fields_of(kind)
+    list(map(object.__setattr__, repeat(copy), (*names, *changes), (*values_of(entry), *changes.values())))
     return copy
 
 
+@functools.cache
+def _fields_of(kind: Any) -> tuple[list[str], Callable[[Any], Any]]:
+    names = [field.name for field in attrs.fields(kind)]
+    return names, operator.attrgetter(*names)
+
+
 def _attachments(attachments: Iterable[Media]) -> tuple[Media, ...]:
-    found = tuple(attachments) if isinstance(attachments, Iterable) else (attachments,)
+    found = tuple(attachments) if isinstance(attachments, (tuple, Iterable)) else (attachments,)
     if found and not all(isinstance(media, Media) for media in found):
         raise ConversationError("Message.attachments must be a list of Media.")
     return found

@@ -20,12 +20,13 @@ def caller(hook: str, links: Sequence[Link], *, is_overridden: bool) -> Caller:
     names = tuple(name for name in PARAMETERS[hook] if name not in ("request", "proceed"))
     if "proceed" not in PARAMETERS[hook]:
         return _observers(links, names)
-    if len(links) == 1 and not is_overridden:
-        # A default that takes exactly the hook's arguments needs no dispatch at all.
-        only = links[0]
-        if only.wants == ("request", *names) and inspect.iscoroutinefunction(only.function):
-            return only.function
-    return _Chain(hook, links, names).call
+    chain = _Chain(hook, links, names)
+    if links and not is_overridden:
+        # A default that takes exactly the hook's arguments needs no dispatch, unless it leaves the answer to the next.
+        first = links[0]
+        if first.wants == ("request", *names) and inspect.iscoroutinefunction(first.function):
+            return first.function if len(links) == 1 else chain.call_first
+    return chain.call
 
 
 def _observers(links: Sequence[Link], names: tuple[str, ...]) -> Caller:
@@ -81,6 +82,12 @@ class _Chain:
         if args:
             arguments.update(zip(self._names, args, strict=False))
         return self.run(0, {"request": request, **arguments})
+
+    async def call_first(self, request: Request, *args: Any, **arguments: Any) -> Any:
+        first = self._links[0]
+        if (result := await first.function(request, *args, **arguments)) is None:
+            return await self.run(1, {"request": request, **dict(zip(self._names, args, strict=False)), **arguments})
+        return self._checked(first, result)
 
     async def run(self, start: int, offered: dict[str, Any]) -> Any:
         for index in range(start, len(self._links)):

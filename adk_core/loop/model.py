@@ -51,7 +51,8 @@ async def build(request: Request) -> tuple[Json, bytes]:
     if entries is not stored and len(call.repairs) == reported and tuple(entries) != stored:
         request.report("context_fitted", "fit_context changed the entries that are sent.")
     rendered = await hooks.build_input(entries=entries)
-    call.repairs.update(dict.fromkeys(rendered.repairs))
+    if rendered.repairs:
+        call.repairs.update(dict.fromkeys(rendered.repairs))
     body = rendered.body
     try:
         try:
@@ -101,5 +102,6 @@ async def call_model(
         await call.run.conversation.save()
         generation, response = await exchange(request, *await build(request))
     generation = await settle(request, generation)
-    await request.hooks.on_generation(generation=generation, response=response)
+    if "on_generation" not in call.chains.plain:
+        await request.hooks.on_generation(generation=generation, response=response)
     return generation

@@ -20,6 +20,8 @@ async def prepare_entry(request: Request, entry: Entry) -> Entry:
 
 async def prepared(request: Request, entry: _E) -> _E:
     """`prepare_entry`. A replacement keeps the place of the entry that it replaces."""
+    if "prepare_entry" in request._call.chains.plain:
+        return entry
     changed = await request.hooks.prepare_entry(entry=entry)
     if changed is entry:
         return entry
@@ -35,5 +37,6 @@ async def record(request: Request, entries: Sequence[Entry]) -> None:
     conversation = request.conversation
     conversation._extend(list(entries))
     await conversation.save()
-    for entry in entries if request._call.chains.links["on_entry"] else ():
-        await request.hooks.on_entry(entry=entry)
+    if "on_entry" not in request._call.chains.plain:
+        for entry in entries:
+            await request.hooks.on_entry(entry=entry)

@@ -91,7 +91,9 @@ class Run:
     async def begin_step(self, step: int) -> Request:
         """A request with the tools of this step."""
         request = self.request(step)
-        tools = await request.hooks.list_tools(tools=self.tools)
+        tools: Sequence[Tool] = self.tools
+        if "list_tools" not in request._call.chains.plain:
+            tools = await request.hooks.list_tools(tools=tools)
         if forged := forged_tools(request):
             tools = [*tools, *await request.hooks.filter_forged_tools(tools=forged)]
         if self.output:
@@ -104,7 +106,7 @@ class Run:
 
     async def announce_repairs(self, request: Request) -> None:
         """Tell the observers and the caller of each repair that is new to this run."""
-        for repair in [repair for repair in request._call.repairs if repair not in self.repairs]:
+        for repair in tuple(request._call.repairs):
             if repair not in self.repairs:
                 self.repairs[repair] = None
                 self.emit(RepairReported(repair))

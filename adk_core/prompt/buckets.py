@@ -51,7 +51,13 @@ async def render_bucket(request: Request, bucket: Bucket) -> str:
     return ""
 
 
+def _has_buckets(request: Request) -> bool:
+    return bool(request.standing_instructions or request.conversation.memories or request.conversation.retrievables)
+
+
 async def render_trailing_buckets(request: Request) -> str:
+    if not _has_buckets(request):
+        return ""
     order = options_of(request).bucket_order
     return _joined([await render_bucket(request, bucket) for bucket in order[order.index("timeline") + 1 :]])
 
@@ -60,6 +66,8 @@ async def render_trailing_buckets(request: Request) -> str:
 async def render_system_prompt(request: Request) -> str:
     order = options_of(request).bucket_order
     prompt = await text_of(request, request.system_prompt)
+    if not _has_buckets(request):
+        return "" if prompt.isspace() else prompt
     return _joined([prompt, *[await render_bucket(request, bucket) for bucket in order[: order.index("timeline")]]])
 
 

@@ -63,7 +63,8 @@ def _delay(retry: Retry, attempt: int, error: ProviderError) -> float | None:
 
 async def _attempt(request: Request, body: Json, data: bytes) -> tuple[Generation, Json]:
     hooks = request.hooks
-    await hooks.on_request(body=body)
+    if "on_request" not in request._call.chains.plain:
+        await hooks.on_request(body=body)
     sent = await hooks.build_http_request(body=data)
     reply = None
     try:

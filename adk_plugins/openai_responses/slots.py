@@ -6,6 +6,7 @@ came: `.done`, whose ciphertext is the one that replays; else the terminal event
 Text that the best one lacks is taken from the others.
 """
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -35,6 +36,7 @@ _DELTAS: dict[str, Callable[[str], Delta]] = {
 }
 _MODELLED = ("message", "reasoning", "function_call")
 _TEXT_FIELDS = ("content", "summary", "arguments")
+_index = operator.attrgetter("index")
 
 
 def _is_empty(name: str, value: Any) -> bool:
@@ -57,15 +59,31 @@ class _Slot:
 
     def built(self) -> Json:
         """The item, with what its deltas said wherever it says nothing itself."""
+        item = self.item
+        if not self.texts:
+            return dict(item)
         filled: Json = {}
+        said = [name for name in _TEXT_FIELDS if self.is_done and name in item and not _is_empty(name, item[name])]
         for (part, _), pieces in self.texts.items():
+            if (part.container or part.field) in said:
+                continue
             if not part.container:
                 filled[part.field] = "".join(pieces)
             else:
                 filled.setdefault(part.container, []).append({"type": part.part_type, part.field: "".join(pieces)})
-        if self.is_done:
-            return self.item | {name: value for name, value in filled.items() if _is_empty(name, self.item.get(name))}
-        return self.item | filled
+        return item | filled
+
+    def completed(self, last: Json) -> Json:
+        """`built`, with what it lacks from `last`, the same item in the terminal event."""
+        item = self.built()
+        if item["type"] not in _MODELLED:
+            return item | {name: value for name, value in last.items() if value or name not in item}
+        if not self.is_done:
+            return last | item | {name: value for name, value in last.items() if not _is_empty(name, value)}
+        for name in (*_TEXT_FIELDS, "encrypted_content"):
+            if last.get(name) and _is_empty(name, item.get(name)) and not _is_empty(name, last[name]):
+                item[name] = last[name]
+        return item
 
 
 class ResponsesSlotMachine:
@@ -175,8 +193,8 @@ class ResponsesSlotMachine:
         if self._response is None:
             raise StreamError("The stream ended before the response was complete.")
         slots = self._slots
-        if all(slot.index is not None for slot in slots):
-            slots = sorted(slots, key=lambda slot: slot.index or 0)
+        if None not in map(_index, slots):
+            slots = sorted(slots, key=_index)
         return self._response | {"output": _reconciled(slots, self._response.get("output") or [])}
 
 
@@ -185,17 +203,22 @@ def _is_another(opened: Json, closed: Json) -> bool:
     return bool(opened.get("call_id") and closed.get("call_id") and opened["call_id"] != closed["call_id"])
 
 
+def _identity(item: Json) -> tuple[str, str | None]:
+    return item["type"], item.get("call_id") or item.get("id")
+
+
 def _reconciled(slots: list[_Slot], final: list[Json]) -> list[Json]:
     """The slots' items, completed from the terminal event's, with those that only it has in their places."""
+    if [_identity(slot.item) for slot in slots] == list(map(_identity, final)):
+        return list(map(_Slot.completed, slots, final))
     unmatched: dict[str, dict[int, None]] = {}  # positions in `final`, by type
     by_id = {}
     for position, item in enumerate(final):
         unmatched.setdefault(item["type"], {})[position] = None
-        by_id[item["type"], item.get("call_id") or item.get("id")] = position
+        by_id[_identity(item)] = position
     matches: dict[_Slot, int] = {}
     for slot in slots:
-        kind, identity = slot.item["type"], slot.item.get("call_id") or slot.item.get("id")
-        position = by_id.get((kind, identity), -1)
+        kind, position = slot.item["type"], by_id.get(_identity(slot.item), -1)
         if position in unmatched.get(kind, ()) and len(by_id) == len(final):
             matches[slot] = position
             del unmatched[kind][position]
@@ -207,19 +230,10 @@ def _reconciled(slots: list[_Slot], final: list[Json]) -> list[Json]:
     only_final = sorted((position for positions in left.values() for position in positions), reverse=True)
     items = []
     for slot in slots:
-        item = slot.built()
         if slot in matches:
             while only_final and only_final[-1] < matches[slot]:
                 items.append(final[only_final.pop()])
-            last = final[matches[slot]]
-            if item["type"] not in _MODELLED:
-                item = item | {name: value for name, value in last.items() if value or name not in item}
-            elif not slot.is_done:
-                item = last | item | {name: value for name, value in last.items() if not _is_empty(name, value)}
-            else:
-                lacking = [name for name in (*_TEXT_FIELDS, "encrypted_content") if _is_empty(name, item.get(name))]
-                item = item | {name: last[name] for name in lacking if not _is_empty(name, last.get(name))}
-        items.append(item)
+        items.append(slot.completed(final[matches[slot]]) if slot in matches else slot.built())
     return items + [final[position] for position in reversed(only_final)]
 
 

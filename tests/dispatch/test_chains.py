@@ -5,11 +5,13 @@ import gc
 import types
 import weakref
 
+import attrs
 import pytest
 
-from adk_core import Agent, Conversation, Message, Options, PluginError, hookimpl
+from adk_core import Agent, Conversation, Message, Options, PluginError, ToolCall, hookimpl
 from adk_core.battery import Battery
 from adk_core.testing import ScriptedModel
+from adk_plugins.openai_responses.plugin import battery
 
 
 def chat():
@@ -206,3 +208,34 @@ async def test_a_hook_whose_mark_a_decorator_has_hidden_is_not_skipped():
     module.on_entry, module.prepare_entry = hook("on_entry", lambda: None), lambda *arguments: None
     with pytest.raises(PluginError, match="outermost"):
         await system_prompt(module)
+
+
+async def test_a_hook_that_only_a_battery_implements_is_called():
+    called = set()
+
+    class Extra:
+        @hookimpl
+        async def list_tools(self, request, tools):
+            called.add("list_tools")  # Its `None` leaves the answer to the core.
+
+        @hookimpl
+        async def prepare_entry(self, request, entry):
+            called.add("prepare_entry")
+
+        @hookimpl
+        async def adapt_tool_call_id(self, request, call_id):
+            return call_id.upper()
+
+        @hookimpl
+        def on_entry(self):
+            called.add("on_entry")
+
+    def ping() -> str:
+        return "pong"
+
+    batteries = {"extended": attrs.evolve(battery, hooks=[Extra, *battery.hooks])}
+    model = ScriptedModel(ToolCall("c1", "ping"), "Done.")
+    result = await Agent("extended:m", batteries=batteries, tools=[ping], plugins=[model]).run("Go.")
+    _, call, answer, _ = result.conversation.entries
+    assert (call.id, answer.content) == ("C1", "pong")
+    assert called == {"list_tools", "prepare_entry", "on_entry"}
