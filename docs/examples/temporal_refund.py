@@ -5,10 +5,12 @@ python temporal_refund.py 127.0.0.1:7233
 """
 
 import asyncio
+import logging
 import sys
 import uuid
 
 from temporalio.client import Client
+from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig
 
 from adk_core import Agent, SQLiteStore, ToolCall, tool
 from adk_core.testing import ScriptedModel
@@ -25,7 +27,9 @@ async def refund(order: int) -> str:
 async def main(address):
     # Leave out the scripted model to use a real one.
     model = ScriptedModel(ToolCall("call_1", "refund", {"order": 17}), "Order 17 is refunded.")
-    client = await Client.connect(address)
+    # Temporal's SDK prints its warnings to standard output unless they are given to a logger.
+    logs = LoggingConfig(LoggingConfig.default.filter, LogForwardingConfig(logging.getLogger("temporalio")))
+    client = await Client.connect(address, runtime=Runtime(telemetry=TelemetryConfig(logging=logs)))
     ticket = f"ticket-{uuid.uuid4()}"
     async with SQLiteStore("support.db") as store, Agent("openai:gpt-5", tools=[refund], plugins=[model]) as agent:
         support = TemporalAgent(agent, client=client, store=store, task_queue="support")
