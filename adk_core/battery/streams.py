@@ -22,10 +22,7 @@ def check_event_size(size: int) -> None:
 def parse_event(data: bytes) -> Json:
     """One event's JSON object, or a `StreamError`."""
     try:
-        try:
-            event = jsonio.decode_strictly(data)
-        except (msgspec.DecodeError, UnicodeError, RecursionError):
-            event = jsonio.decode(data)
+        event = jsonio.decode(data)
     except ValueError as error:
         if str(error) == jsonio.TOO_DEEP:  # Unlike damage on the way, this would come again.
             raise ProviderError(f"A stream event is refused: {error}.") from None
@@ -117,6 +114,7 @@ class SseDecoder:
 
 
 def _parse_data(data: bytes) -> Json:
+    """`parse_event` or `[DONE]`. It runs for every token, so a well-formed event takes one call."""
     try:
         if type(event := jsonio.decode_strictly(data)) is dict:
             return event

@@ -20,13 +20,12 @@ def caller(hook: str, links: Sequence[Link], *, is_overridden: bool) -> Caller:
     names = tuple(name for name in PARAMETERS[hook] if name not in ("request", "proceed"))
     if "proceed" not in PARAMETERS[hook]:
         return _observers(links, names)
-    chain = _Chain(hook, links, names)
     if links and not is_overridden:
         # A default that takes exactly the hook's arguments needs no dispatch, unless it leaves the answer to the next.
         first = links[0]
         if first.wants == ("request", *names) and inspect.iscoroutinefunction(first.function):
-            return first.function if len(links) == 1 else chain.call_first
-    return chain.call
+            return first.function if len(links) == 1 else _Chain(hook, links, names).call_first
+    return _Chain(hook, links, names).call
 
 
 def _observers(links: Sequence[Link], names: tuple[str, ...]) -> Caller:

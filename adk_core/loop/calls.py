@@ -34,12 +34,12 @@ async def first_state(request: Request, call: ToolCall) -> CallState:
 
 async def run_admitted(request: Request, calls: Sequence[ToolCall]) -> list[ToolResult]:
     """Run those of `calls` that are noted as started, and announce those that wait. Results are in call order."""
-    if not calls:
-        return []
     states, run = request.conversation._open_calls, request._call.run
     waiting = [call for call in calls if states.get(call.key) == "waiting"]
     started = [call for call in calls if states.get(call.key) in ("started", "approved")]
-    results = [await _run_one(request, started[0])] if len(started) == 1 else await _together(request, started)
+    results = (
+        [await _run_one(request, call) for call in started] if len(started) < 2 else await _together(request, started)
+    )
     for call in waiting:
         run.emit(ApprovalRequested(call))
     return results

@@ -51,8 +51,7 @@ async def build(request: Request) -> tuple[Json, bytes]:
     if entries is not stored and len(call.repairs) == reported and tuple(entries) != stored:
         request.report("context_fitted", "fit_context changed the entries that are sent.")
     rendered = await hooks.build_input(entries=entries)
-    if rendered.repairs:
-        call.repairs.update(dict.fromkeys(rendered.repairs))
+    call.repairs.update(dict.fromkeys(rendered.repairs))
     body = rendered.body
     try:
         try:

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import attrs
+
 from adk_core import jsonio
 from adk_core.conversation import Entry, Message, Thought, ToolCall, ToolResult
 from adk_core.conversation.entries import new_key, restamped
@@ -38,27 +40,18 @@ async def generate(request: Request, *, admit_calls: bool) -> Generation:
     if run.outlet and run.delivered:
         await run.outlet.caught_up()  # A caller who leaves at a delta stops the response from taking effect.
     response_key = new_key()
-    entries: list[Entry] = []
-    for entry in generation.entries:
-        entries.append(await prepared(request, await _stamped(request, entry, response_key)))
-    states = {}
-    for entry in entries if admit_calls else ():
-        if isinstance(entry, ToolCall):
-            states[entry.key] = await first_state(request, entry)
-    conversation._open_calls.update(states)
+    entries = [await prepared(request, await _stamped(request, entry, response_key)) for entry in generation.entries]
+    if admit_calls:
+        states = {entry.key: await first_state(request, entry) for entry in entries if isinstance(entry, ToolCall)}
+        conversation._open_calls.update(states)
     if run.outlet and not run.delivered:
         for delta in filter(None, map(_as_delta, entries)):
             run.emit(delta)
     await record(request, entries)
     request._call.repairs.update(dict.fromkeys(generation.repairs))
     await run.announce_repairs(request)
-    return Generation(
-        entries,
-        stop_reason=generation.stop_reason,
-        usage=generation.usage,
-        repairs=tuple(request._call.repairs),
-        model=generation.model or model,
-        response_id=generation.response_id,
+    return attrs.evolve(
+        generation, entries=entries, repairs=tuple(request._call.repairs), model=generation.model or model
     )
 
 

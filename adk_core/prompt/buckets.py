@@ -67,7 +67,7 @@ async def render_system_prompt(request: Request) -> str:
     order = options_of(request).bucket_order
     prompt = await text_of(request, request.system_prompt)
     if not _has_buckets(request):
-        return "" if prompt.isspace() else prompt
+        return _joined([prompt])
     return _joined([prompt, *[await render_bucket(request, bucket) for bucket in order[: order.index("timeline")]]])
 
 
