@@ -23,7 +23,6 @@ from adk_core.battery.http import api_key, base_url, header_from_environment, ht
 from adk_core.battery.reading import usage_number
 from adk_core.battery.reasoning import payload_item, replayable_thought
 from adk_core.battery.schemas import rewrite_schema, strict_schema
-from adk_core.battery.streams import JsonLinesDecoder, SseDecoder, check_event_size, parse_event
 from adk_core.battery.tools import (
     ToolChoice,
     ToolDeclaration,
@@ -39,6 +38,7 @@ from adk_core.names import alias
 from adk_core.prompt.envelopes import neutralise_special_tokens, neutralise_tags
 from adk_core.prompt.thoughts import canonical_fingerprint, is_peer
 from adk_core.strict import Range
+from adk_core.transport.decoders import JsonLinesDecoder, SseDecoder, check_event_size, parse_event
 from adk_core.transport.failures import provider_error
 from adk_core.values.wire import Battery
 

@@ -16,6 +16,7 @@ from adk_core.errors import (
 )
 from adk_core.jsonio import Json
 from adk_core.transport import failures
+from adk_core.transport.decoders import SseDecoder, ignore_events
 from adk_core.transport.reading import StreamReader, parse_response, read_whole
 from adk_core.values.options import Retry
 from adk_core.values.request import Request, options_of
@@ -26,6 +27,8 @@ _log = logging.getLogger("adk_core")
 
 # As in the providers' own SDKs: a longer Retry-After is for the caller to deal with.
 _LONGEST_RETRY_AFTER = 120
+
+_SEE_EVENTS = ("create_stream_decoder", "create_slot_machine")
 
 
 async def exchange(request: Request, body: Json, data: bytes) -> tuple[Generation, Json]:
@@ -102,7 +105,9 @@ async def _read(request: Request, reply: HttpResponse) -> Json:
     content_type = reply.headers.get("Content-Type") or reply.headers.get("content-type") or ""
     if not options_of(request).stream or content_type.partition(";")[0] in ("application/json", "text/html"):
         return parse_response(await read_whole(reply.body))
-    hooks = request.hooks
-    reader = StreamReader(reply.body, await hooks.create_stream_decoder(), await hooks.create_slot_machine())
+    decoder, machine = await request.hooks.create_stream_decoder(), await request.hooks.create_slot_machine()
+    if type(decoder) is SseDecoder and request._call.chains.overridden.isdisjoint(_SEE_EVENTS):
+        ignore_events(decoder, getattr(machine, "ignored_events", ()))
+    reader = StreamReader(reply.body, decoder, machine)
     await request._call.run.drain(reader)
     return reader.response

@@ -52,7 +52,11 @@ class StreamDecoder(Protocol):
 
 
 class SlotMachine(Protocol):
-    """Builds one response from its stream, with a slot for each block. It does no I/O."""
+    """Builds one response from its stream, with a slot for each block. It does no I/O.
+
+    It may have `ignored_events`: the names of server-sent events that it does not read. Those need not be
+    parsed or fed to it, unless a plugin overrides `create_stream_decoder` or `create_slot_machine`.
+    """
 
     def feed(self, event: Json) -> Sequence[Delta]:
         """The deltas in one event. An error event raises a `ProviderError`, which `classify_error` then sees."""

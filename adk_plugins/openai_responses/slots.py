@@ -18,12 +18,11 @@ from adk_core import (
     RefusalDelta,
     Request,
     SlotMachine,
-    StreamDecoder,
     StreamError,
     TextDelta,
     hookimpl,
 )
-from adk_core.battery import SseDecoder, provider_error
+from adk_core.battery import provider_error
 from adk_plugins.openai_responses.wire import TERMINAL_EVENTS, TEXT_PARTS, TextPart
 
 _DELTA_EVENTS = {f"response.{name}.delta": part for name, part in TEXT_PARTS.items()}
@@ -87,6 +86,14 @@ class _Slot:
 
 
 class ResponsesSlotMachine:
+    # The first two echo all the tools and instructions.
+    ignored_events = (
+        "response.created",
+        "response.in_progress",
+        "response.content_part.added",
+        "response.content_part.done",
+    )
+
     def __init__(self) -> None:
         self._slots: list[_Slot] = []
         self._by_key: dict[int | str, _Slot] = {}  # by output index, item id and call id
@@ -240,9 +247,3 @@ def _reconciled(slots: list[_Slot], final: list[Json]) -> list[Json]:
 @hookimpl
 async def create_slot_machine(request: Request) -> SlotMachine:
     return ResponsesSlotMachine()
-
-
-@hookimpl
-async def create_stream_decoder(request: Request) -> StreamDecoder:
-    """`response.in_progress` only repeats `response.created`, with its echo of all the tools and instructions."""
-    return SseDecoder(skip=("response.in_progress",))

@@ -1,0 +1,128 @@
+"""Decoders for streams of JSON events: server-sent events, and one object to a line."""
+
+import re
+from collections.abc import Container, Iterable, Iterator
+
+import msgspec
+
+from adk_core import jsonio, limits
+from adk_core.errors import ProviderError, StreamError
+from adk_core.hookspecs import hookimpl
+from adk_core.jsonio import Json
+from adk_core.values.request import Request
+from adk_core.values.wire import StreamDecoder
+
+_CR = ord("\r")
+# The name and data of an event that has only those, as nearly all do; or else all its lines.
+_EVENT = re.compile(rb"(?:event: (.*+)\n|)data:(.*+)\n\n|((?:.++\n)*+)\n+")
+_DATA_LINE = re.compile(rb"^data:(.*)", re.MULTILINE)
+_decode_object = msgspec.json.Decoder(dict).decode
+
+
+def check_event_size(size: int) -> None:
+    """Refuse a line, event or frame of this many bytes if it is over the limit."""
+    if size > limits.STREAM_EVENT_BYTES:
+        raise ProviderError(f"A stream event is over the limit of {limits.STREAM_EVENT_BYTES // limits.MIB} MiB.")
+
+
+def parse_event(data: bytes) -> Json:
+    """One event's JSON object, or a `StreamError`."""
+    try:
+        event = jsonio.decode(data)
+    except ValueError as error:
+        if str(error) == jsonio.TOO_DEEP:  # Unlike damage on the way, this would come again.
+            raise ProviderError(f"A stream event is refused: {error}.") from None
+        raise StreamError(f"The stream is cut or garbled: an event is not JSON ({error}).") from None
+    if type(event) is not dict:
+        raise StreamError("The stream is garbled: an event is not a JSON object.")
+    return event
+
+
+class _Buffer:
+    """Holds bytes back until an `ending` of one or two LFs has come. CR and CRLF become LF."""
+
+    def __init__(self, ending: bytes) -> None:
+        self._ending = ending
+        self._pieces: list[bytes] = []  # joined once, however long a line is
+        self._size = 0
+        self._after_cr = False
+        self._is_first = True
+
+    def feed(self, chunk: bytes) -> bytes:
+        """All that has come since the last time, up to the end of its last `ending`."""
+        if self._after_cr and chunk:
+            chunk, self._after_cr = chunk.removeprefix(b"\n"), False
+        if _CR in chunk:
+            self._after_cr = chunk.endswith(b"\r")
+            chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        if self._pieces and self._pieces[-1][-1:] + chunk[:1] == self._ending:
+            self._pieces[-1], chunk = self._pieces[-1][:-1], b"\n" + chunk
+        if self._size + len(chunk) > limits.STREAM_EVENT_BYTES:
+            sizes = list(map(len, chunk.split(self._ending)))
+            check_event_size(max(self._size + sizes[0], *sizes))
+        whole, ending, rest = chunk.rpartition(self._ending)
+        if ending:
+            whole = b"".join([*self._pieces, whole, ending]) if self._pieces or rest else chunk
+            if self._is_first:
+                whole, self._is_first = whole.removeprefix(b"\xef\xbb\xbf"), False
+            self._pieces, self._size = [], 0
+        if rest:
+            self._pieces.append(rest)
+            self._size += len(rest)
+        return whole
+
+    def finish(self) -> bytes:
+        return self.feed(b"\n" + self._ending) if self._pieces else b""
+
+
+class SseDecoder:
+    """Server-sent events whose data is JSON. `[DONE]` becomes the event `{"type": "[DONE]"}`."""
+
+    def __init__(self) -> None:
+        self._buffer = _Buffer(b"\n\n")
+        self._ignored: Container[bytes] = ()
+
+    def feed(self, chunk: bytes) -> Iterable[Json]:
+        return _events(self._buffer.feed(chunk), self._ignored)
+
+    def finish(self) -> Iterable[Json]:
+        return _events(text, self._ignored) if (text := self._buffer.finish()) else ()
+
+
+def ignore_events(decoder: SseDecoder, names: Iterable[str]) -> None:
+    """Let `decoder` pass over the events whose `event:` line has one of `names`, without parsing them."""
+    decoder._ignored = {name.encode() for name in names}
+
+
+def _events(text: bytes, ignored: Container[bytes]) -> Iterator[Json]:
+    """Parsed one by one as they are used: a whole chunk's events alive at once keep the garbage collector busy."""
+    for name, data, lines in _EVENT.findall(text):
+        if lines:
+            data = b"\n".join(_DATA_LINE.findall(lines))
+        if not data or name in ignored:
+            continue
+        try:
+            event = _decode_object(data)
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            if not (data := data.strip()):
+                continue
+            event = {"type": "[DONE]"} if data == b"[DONE]" else parse_event(data)
+        yield event
+
+
+class JsonLinesDecoder:
+    """One JSON object to a line."""
+
+    def __init__(self) -> None:
+        self._buffer = _Buffer(b"\n")
+
+    def feed(self, chunk: bytes) -> Iterable[Json]:
+        return [parse_event(line) for line in self._buffer.feed(chunk).split(b"\n") if line and not line.isspace()]
+
+    def finish(self) -> Iterable[Json]:
+        return self.feed(b"\n")
+
+
+@hookimpl
+async def create_stream_decoder(request: Request) -> StreamDecoder:
+    return SseDecoder()
