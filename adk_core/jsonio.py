@@ -16,14 +16,14 @@ _CONTAINERS = (dict, list, tuple)
 
 encode = msgspec.json.Encoder().encode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
-decode_strictly = msgspec.json.Decoder().decode
+_decode_strictly = msgspec.json.Decoder().decode
 
 
 def decode(data: bytes | str) -> Any:
     """Parse JSON, or raise `ValueError`."""
     try:
         try:
-            return decode_strictly(data)
+            return _decode_strictly(data)
         except (msgspec.DecodeError, UnicodeError):
             text = data if isinstance(data, str) else data.decode("utf-8-sig", "replace")
             return json.loads(text)
@@ -50,7 +50,7 @@ def json_text(value: Any) -> str:
 def copy_json(value: Any) -> Any:
     """A deep copy. Stored data goes into a request as a copy, since hooks may edit the request."""
     try:
-        return decode_strictly(encode(value))
+        return _decode_strictly(encode(value))
     except UnicodeEncodeError:
         return copy.deepcopy(value)
 
@@ -70,12 +70,11 @@ def is_too_deep(value: Any, depth: int = limits.JSON_DEPTH) -> bool:
     """Whether objects and arrays nest more than `depth` levels. A cycle does."""
     level: Any = (value,) if isinstance(value, _CONTAINERS) else ()
     for _ in range(depth):
-        below = {
-            id(child): child
-            for node in level
-            for child in (node.values() if isinstance(node, dict) else node)
-            if type(child) is not str and isinstance(child, _CONTAINERS)
-        }
+        below = {}
+        for node in level:
+            for child in node.values() if isinstance(node, dict) else node:
+                if type(child) is not str and isinstance(child, _CONTAINERS):
+                    below[id(child)] = child
         if not below:
             return False
         level = below.values()

@@ -144,6 +144,8 @@ def _timeout(total: float | None) -> aiohttp.ClientTimeout:
 
 @hookimpl
 async def send_request(request: Request, http_request: HttpRequest) -> HttpResponse:
+    # Conversations that are ready together all render, and then all send. That takes less CPU than alternating.
+    await asyncio.sleep(0)
     options, pool, body = options_of(request), request._call.run.pool, http_request.body
     # A stream has no limit on its length, only on the wait for it to begin and on its silences.
     is_idle_first = options.stream and options.stream_idle_timeout < options.request_timeout
