@@ -379,6 +379,9 @@ def create_slot_machine(request: Request, proceed: Proceed) -> SlotMachine:
     The core feeds it each decoded event and passes on the deltas that it returns. At the end of the
     stream its `finish` gives a whole wire response, for `extract_generation`. To watch or change
     deltas, wrap the machine that `proceed` gives.
+
+    A machine may name, in `ignored_events`, server-sent events that it does not read. The default
+    decoder may then skip them, but never while this hook or `create_stream_decoder` is overridden.
     """
 
 

@@ -90,7 +90,7 @@ class SseDecoder:
 
 
 def ignore_events(decoder: SseDecoder, names: Iterable[str]) -> None:
-    """Let `decoder` pass over the events whose `event:` line has one of `names`, without parsing them."""
+    """`decoder` then passes over events with these names, if they have only an `event:` and a `data:` line."""
     decoder._ignored = {name.encode() for name in names}
 
 

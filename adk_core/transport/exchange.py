@@ -28,8 +28,6 @@ _log = logging.getLogger("adk_core")
 # As in the providers' own SDKs: a longer Retry-After is for the caller to deal with.
 _LONGEST_RETRY_AFTER = 120
 
-_SEE_EVENTS = ("create_stream_decoder", "create_slot_machine")
-
 
 async def exchange(request: Request, body: Json, data: bytes) -> tuple[Generation, Json]:
     """Send `data`, the encoding of `body`, until it is answered. Gives the generation and the raw response."""
@@ -106,7 +104,9 @@ async def _read(request: Request, reply: HttpResponse) -> Json:
     if not options_of(request).stream or content_type.partition(";")[0] in ("application/json", "text/html"):
         return parse_response(await read_whole(reply.body))
     decoder, machine = await request.hooks.create_stream_decoder(), await request.hooks.create_slot_machine()
-    if type(decoder) is SseDecoder and request._call.chains.overridden.isdisjoint(_SEE_EVENTS):
+    chains = request._call.chains
+    is_unwatched = "create_stream_decoder" in chains.plain and len(chains.links["create_slot_machine"]) == 1
+    if is_unwatched and isinstance(decoder, SseDecoder):
         ignore_events(decoder, getattr(machine, "ignored_events", ()))
     reader = StreamReader(reply.body, decoder, machine)
     await request._call.run.drain(reader)

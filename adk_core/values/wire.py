@@ -54,8 +54,7 @@ class StreamDecoder(Protocol):
 class SlotMachine(Protocol):
     """Builds one response from its stream, with a slot for each block. It does no I/O.
 
-    It may have `ignored_events`: the names of server-sent events that it does not read. Those need not be
-    parsed or fed to it, unless a plugin overrides `create_stream_decoder` or `create_slot_machine`.
+    It may have `ignored_events`: the names of server-sent events that it does not read.
     """
 
     def feed(self, event: Json) -> Sequence[Delta]:

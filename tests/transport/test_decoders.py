@@ -1,11 +1,13 @@
 import json
 import random
 
+import attrs
 import pytest
 
 from adk_core import ProviderError, StreamError, hookimpl, limits
 from adk_core.battery import JsonLinesDecoder, SseDecoder
 from adk_core.testing import ServerReply
+from adk_plugins.openai_responses import battery
 from tests.fakes import openai_responses as fake
 
 SSE = (
@@ -81,10 +83,12 @@ async def test_an_override_sees_the_events_that_the_slot_machine_ignores(read_na
             decoder.feed = lambda chunk: [seen.append(event) or event for event in feed(chunk)]
             return decoder
 
-    for plugin in (Machines(), Decoders()):
-        seen.clear()
-        assert await read_named('{"type": "response.created"}', plugins=[plugin]) == "Done."
-        assert [event["type"] for event in seen] == ["response.created", "response.completed"]
+    for override in (Machines(), Decoders()):
+        derived = attrs.evolve(battery, hooks=(override, *battery.hooks))
+        for settings in ({"plugins": [override]}, {"batteries": {"openai": derived}}):
+            seen.clear()
+            assert await read_named('{"type": "response.created"}', **settings) == "Done."
+            assert [event["type"] for event in seen] == ["response.created", "response.completed"]
 
 
 def test_many_events_in_one_chunk_do_not_count_towards_the_limit(monkeypatch):
