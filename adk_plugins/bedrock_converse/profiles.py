@@ -41,6 +41,7 @@ _TABLE = ModelTable(
     Row(r"\bmistral\.", family="mistral", context_window=256_000, max_output_tokens=32_000),
     Row(r"\bmistral\.(ministral|magistral|pixtral|mistral-large-2407)", context_window=128_000, max_output_tokens=8000),
     Row(r"\bmistral\.(voxtral|mixtral|mistral-7b|mistral-\w+-2402)", context_window=32_000, max_output_tokens=4096),
+    Row(r"\bmistral\.voxtral", family="voxtral"),
     Row(r"\bwriter\.", family="writer", context_window=128_000, max_output_tokens=8192),
     Row(r"\bopenai\.gpt-", context_window=1_050_000, max_output_tokens=128_000, caching="automatic"),
     Row(r"\bopenai\.gpt-oss", context_window=128_000, max_output_tokens=16_000, caching="none"),
@@ -75,7 +76,7 @@ _NEWEST = {"claude": "claude", "nova": "amazon.nova", "llama": "meta.llama", "mi
 class Family:
     """How Converse serves all the models of one `profile.family`. The defaults are the cautious choices."""
 
-    name: FamilyName
+    name: FamilyName  # as the option `model_family` and stored entries have it
     media: tuple[str, ...] = ("image", "document")
     media_in_results: tuple[str, ...] = ()
     s3_media: bool = False
@@ -113,16 +114,16 @@ _FAMILIES = {
     ),
     "llama": Family("llama", media_in_results=("image", "document")),
     "mistral": Family("mistral", media_in_results=("document",)),
+    "voxtral": Family("mistral", media=("audio", "image", "document"), media_in_results=("document",)),
     "writer": Family("writer"),
     "other": Family("other"),
 }
-_VOXTRAL = attrs.evolve(_FAMILIES["mistral"], media=("audio", "image", "document"))
 
 
 def find_profile(model: str, family: str | None = None) -> ModelProfile:
     """`family` outranks the id, which an ARN may hide."""
     profile = _TABLE.find(model)
-    return profile if family in (None, profile.family) else _TABLE.find(_NEWEST.get(family or "", ""))
+    return profile if family in (None, _FAMILIES[profile.family].name) else _TABLE.find(_NEWEST.get(family or "", ""))
 
 
 @hookimpl
@@ -131,7 +132,4 @@ async def describe_model(request: Request) -> ModelProfile:
 
 
 def family_of(request: Request) -> Family:
-    name = request.profile.family
-    if name == "mistral" and "voxtral" in request.model:
-        return _VOXTRAL
-    return _FAMILIES.get(name) or _FAMILIES["other"]
+    return _FAMILIES.get(request.profile.family) or _FAMILIES["other"]

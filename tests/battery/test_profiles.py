@@ -213,8 +213,7 @@ def test_the_search_for_name_tests_finds_each_form(source):
 
 
 def test_no_code_outside_the_tables_tests_a_models_name():
-    tables = ("profiles.py", "model_table.py")
-    paths = [path for path in surface.sources("adk_core", "adk_plugins") if path.name not in tables]
+    paths = list(surface.sources("adk_core", "adk_plugins"))
     assert len(paths) > 100
     assert [f"{path}:{line}" for path in paths for line in name_tests(path.read_text(encoding="utf-8"))] == []
 
