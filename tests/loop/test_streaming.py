@@ -138,9 +138,9 @@ async def test_a_repair_that_a_lone_call_reports_comes_before_its_step_is_finish
     assert kinds.count("step_finished") == 2
 
 
-@pytest.mark.parametrize("filters", [1, 3])
+@pytest.mark.parametrize("filters", [0, 1, 3])
 @pytest.mark.parametrize("last", ["tool_finished", "step_finished"])
-async def test_a_caller_who_leaves_behind_filters_pays_for_no_other_step(connect, server, filters, last):
+async def test_a_caller_who_leaves_between_steps_pays_for_no_other(connect, server, filters, last):
     async def look():
         return "Nine jars."
 
@@ -159,3 +159,19 @@ async def test_a_caller_who_leaves_behind_filters_pays_for_no_other_step(connect
                 break
     await asyncio.sleep(0.05)
     assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize("turns", [0, 1, 2, 5])
+async def test_a_caller_who_leaves_at_the_last_delta_stops_the_response_however_slow(connect, server, turns):
+    async def look():
+        ran.append(True)
+
+    ran, chat = [], Conversation()
+    server.add(openai_responses.reply(ToolCall("c", "look"), stream=True))
+    async with connect(openai_responses, tools=[look], options={"stream": True}).stream(
+        "Go.", conversation=chat
+    ) as run:
+        assert (await anext(run)).type == "arguments_delta"
+        for _ in range(turns):
+            await asyncio.sleep(0)
+    assert not ran and len(chat.entries) == 1
