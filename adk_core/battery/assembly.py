@@ -1,6 +1,7 @@
 """All the parts of a request, for a battery's `build_input` to put in their places."""
 
 import itertools
+import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -20,9 +21,12 @@ from adk_core.battery.turn_shape import FILLER, TurnShape
 from adk_core.conversation import Entry, Message
 from adk_core.jsonio import Json
 from adk_core.prompt.buckets import render_trailing_buckets
+from adk_core.values.options import Options, worked_out
 from adk_core.values.repairs import REPAIRS, Repairs
 from adk_core.values.request import Request, options_of
 from adk_core.values.results import RenderedRequest
+
+_content_of = operator.attrgetter("content")
 
 
 @attrs.frozen(kw_only=True)
@@ -91,10 +95,13 @@ async def assemble(
         for attempt in itertools.count():
             tally = prefix.tally
             use_tally(request, tally)
-            with log.diverted(prefix.repairs):
-                history = History(request, arrange, prefix, cached, refusable_opaque)
+            history = History(request, arrange, prefix, cached, refusable_opaque)
+            own = log.divert(prefix.repairs)
+            try:
                 facts.fingerprint = await history.render(entries, inserts, added)
-            tally.besides = system, head.tools, head.inline, tuple([insert.content for insert in placed]), trailing
+            finally:
+                log.divert(own)
+            tally.besides = system, head.tools, head.inline, tuple(map(_content_of, placed)), trailing
             if not tally.blocks or (plan := right_plan(request, tally, is_first=not attempt)) == tally.plan:
                 break
             prefix = Prefix(head, plan)  # Other media gives way, and all after it is fingerprinted anew.
@@ -102,10 +109,13 @@ async def assemble(
     finally:
         log.extend(prefix.repairs)
     cached.keep_prefix(prefix)
+    facts.encodings = cached.encodings(head, prefix if added else None)
     facts.terms = head.terms
     facts.replayed = prefix.replayed
     choice = choose_tool(request, has_tools=bool(head.tools))
-    inserted: list[tuple[int, object]] = [(place, insert.content) for place, insert in prefix.inserts]
+    inserted: list[tuple[int, object]] = []
+    for place, insert in prefix.inserts:
+        inserted.append((place, insert.content))
     if trailing and keeps_prefix(request):
         inserted.append((len(prefix.items), trailing))
         if facts.fingerprint is not None and request.profile.binds_reasoning:  # They will have moved by the next step.
@@ -173,9 +183,12 @@ async def _render_head(request: Request, system: str, late: LateTools, fingerpri
 
 def options_that_are_set(request: Request, names: Iterable[str]) -> Json:
     """Those of the named options that are not `None`, as fresh JSON."""
-    options = request.options
-    found = {name: value for name in names if (value := getattr(options, name)) is not None}
-    return jsonio.copy_json(found) if found else found
+    found = worked_out(request.options, _set_among, tuple(names))
+    return jsonio.copy_json(found) if found else {}
+
+
+def _set_among(options: Options, names: tuple[str, ...]) -> Json:
+    return {name: value for name in names if (value := getattr(options, name)) is not None}
 
 
 def finish_request(request: Request, body: Json) -> RenderedRequest:

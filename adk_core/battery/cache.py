@@ -7,6 +7,7 @@
 
 It keeps three things. An agent's *head* is its rendered tools. A run's *prefix* is the history as far as the
 last step rendered it. A plain *message* keeps its items for as long as it lives, and so from run to run.
+The first two keep their JSON as well.
 """
 
 import copy
@@ -17,6 +18,7 @@ from typing import Any, NamedTuple
 from adk_core import jsonio
 from adk_core.battery.aliases import CallIds
 from adk_core.battery.crowding import Plan, Tally
+from adk_core.battery.encoded import Encoded, whole
 from adk_core.battery.facts import FACTS
 from adk_core.battery.inserts import Insert
 from adk_core.battery.late_tools import LateTools
@@ -42,6 +44,7 @@ class Head(NamedTuple):
     repairs: Repairs
     late: LateTools
     inline: dict[str, Json]  # by name, the declarations that go among the items
+    encoded: Encoded | None = None  # the tools, once they are kept
 
     def declarations_of(self, names: Sequence[str]) -> list[Json]:
         """An override of `render_tools` may have left some out."""
@@ -56,6 +59,7 @@ class Prefix:
         self.repairs = dict(head.repairs)
         self.entries: Sequence[Entry] = ()
         self.items: list[Json] = []
+        self.encoded = Encoded(self.items)
         self.tally = Tally(plan, self.items)
         self.inserts: list[tuple[int, Insert]] = []  # each with the number of items before it
         self.ids = CallIds()
@@ -133,7 +137,8 @@ class Reuse:
     def keep_head(self, head: Head) -> Head:
         if self._is_on:
             inline = dict(zip(head.inline, self.shown(list(head.inline.values())), strict=True))
-            head = head._replace(tools=self.shown(head.tools), inline=inline)
+            tools = self.shown(head.tools)
+            head = head._replace(tools=tools, inline=inline, encoded=whole(tools))
             self._cache.heads[self._request.battery] = self._of_head, head
         return head
 
@@ -168,6 +173,13 @@ class Reuse:
     def noted(self, items: list[Json]) -> list[Json]:
         """`items` to compare a later request with. More may be added, but none of them changes."""
         return _copied(items) if self._hands_out_its_own else items
+
+    def encodings(self, head: Head, continued: Prefix | None) -> list[Encoded]:
+        """For a body that has the cache's own items. A history is worth it once a step goes on from it."""
+        if not self._is_on or self._copies_out:
+            return []
+        found = [continued.encoded] if continued and continued.items else []
+        return [*found, head.encoded] if head.encoded else found
 
     def for_body(self, items: list[Json]) -> list[Json]:
         """`items` for the battery, in a list of its own."""

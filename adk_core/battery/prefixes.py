@@ -3,7 +3,9 @@
 import itertools
 from collections.abc import Sequence
 from operator import ne
-from typing import Literal, NamedTuple
+from typing import Literal
+
+import msgspec
 
 from adk_core.jsonio import Json
 from adk_core.values.request import Request
@@ -23,7 +25,7 @@ def adds_tools(request: Request) -> Literal["to the head", "inline", "never"]:
     return "inline" if request.profile.takes_late_tools else "never"
 
 
-class Sent(NamedTuple):
+class Sent(msgspec.Struct, frozen=True):
     """A request, in the order in which providers cache it."""
 
     model: tuple[str, str]

@@ -9,6 +9,7 @@ from adk_core.conversation import Entry, Message, ToolCall
 from adk_core.conversation.citation import moved
 from adk_core.names import tool_alias
 from adk_core.tools.arrivals import ARRIVALS
+from adk_core.tools.running import find_tool
 from adk_core.values.repairs import REPAIRS
 from adk_core.values.request import Request, options_of
 from adk_core.values.results import Generation
@@ -29,9 +30,9 @@ def usage_number(usage: Any, *path: str) -> int:
 
 def _as_offered(request: Request, call: ToolCall) -> ToolCall:
     """Undoes the aliasing of its name and what was done to its schema."""
-    names = [tool.name for tool in request.tools]
     name = call.name
-    if name not in names:
+    if find_tool(request, name) is None:
+        names = [tool.name for tool in request.tools]
         letter_first = request.profile.letter_first_names
         name = next((each for each in names if tool_alias(each, letter_first=letter_first) == name), name)
     if terms := FACTS.of(request).terms.get(name):

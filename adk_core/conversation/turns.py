@@ -7,20 +7,19 @@ into a message and calls follow it, so a message after anything but thoughts sta
 from collections import deque
 from collections.abc import Iterable
 
+import msgspec
+
 from adk_core.conversation.entries import Entry, Message, Opaque, Thought, ToolCall, ToolResult
 
 Said = Message | Thought | ToolCall | Opaque
 
 
-class Reply:
+class Reply(msgspec.Struct, eq=False):
     """One response of the model, and the results of its calls by the calls' keys."""
 
-    __slots__ = ("calls", "entries", "results")
-
-    def __init__(self, first: Said) -> None:
-        self.entries = [first]
-        self.calls: list[ToolCall] = []
-        self.results: dict[str, ToolResult] = {}
+    entries: list[Said]
+    calls: list[ToolCall] = []
+    results: dict[str, ToolResult] = {}
 
 
 class Turns:
@@ -57,10 +56,10 @@ class Turns:
             if previous is not None and previous.response_key == entry.response_key:
                 reply = turns[-1]
                 if not isinstance(reply, Reply):
-                    reply = turns[-1] = Reply(reply)
+                    reply = turns[-1] = Reply([reply])
                 reply.entries.append(entry)
             else:
-                turns.append(reply := Reply(entry))
+                turns.append(reply := Reply([entry]))
             if isinstance(entry, ToolCall):
                 reply.calls.append(entry)
                 self._open[entry.key] = reply

@@ -1,6 +1,5 @@
 """What was spent on a conversation."""
 
-import functools
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -49,14 +48,9 @@ class Charge:
 def terms_of(options: Any) -> dict[str, str]:
     """The `Charge.terms` of a call with these options."""
     terms = {}
-    if options.base_url and (host := _host(options.base_url)):
+    if options.base_url and (host := urlsplit(options.base_url).hostname):
         terms["host"] = host
     for name in ("service_tier", "prompt_caching"):
         if isinstance(value := getattr(options, name, None), str):
             terms[name] = value
     return terms
-
-
-@functools.lru_cache(maxsize=64)
-def _host(url: str) -> str | None:
-    return urlsplit(url).hostname

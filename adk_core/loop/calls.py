@@ -100,7 +100,7 @@ async def run_admitted(request: Request, calls: Sequence[ToolCall], *, announces
         child = run.conversation.children.get(call.key) if state else None
         for waiting in [call] if state == "waiting" else child.pending if child else ():
             run.sink.emit(ApprovalRequested(waiting))
-    return [result for result in results if result is not None]
+    return list(filter(None, results))
 
 
 async def withdraw(request: Request, calls: Iterable[ToolCall]) -> None:

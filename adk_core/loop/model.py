@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import attrs
 
 from adk_core import jsonio
+from adk_core.battery.encoded import encode_body
 from adk_core.battery.facts import FACTS
 from adk_core.battery.prefixes import prefix_break
 from adk_core.battery.reading import settle
@@ -19,7 +20,7 @@ from adk_core.loop.offers import with_tools_of
 from adk_core.loop.run import RUN
 from adk_core.loop.setup import read_options, split_model
 from adk_core.transport.exchange import exchange
-from adk_core.values.options import Options
+from adk_core.values.options import Options, worked_out
 from adk_core.values.repairs import REPAIRS
 from adk_core.values.request import Request, options_of
 from adk_core.values.results import Generation
@@ -75,7 +76,7 @@ async def build(request: Request, *, is_for_sending: bool = True) -> tuple[Json,
 def _encoded(request: Request, body: Json) -> tuple[Json, bytes]:
     try:
         try:
-            return body, jsonio.encode(body)
+            return body, encode_body(body, FACTS.of(request).encodings)
         except UnicodeEncodeError:
             request.report("surrogate_replaced", "Lone surrogates in the text became U+FFFD.")
             body = jsonio.without_surrogates(body)
@@ -155,10 +156,10 @@ def _note_sent(request: Request) -> None:
     run = RUN.of(request)
     facts = FACTS.of(request)
     run.estimate = facts.estimate
-    run.terms = terms_of(request.options)
+    run.terms = worked_out(request.options, terms_of).copy()
     if facts.sent is not None and run.outlet:  # Only an event tells of a break, so other runs keep nothing.
         before = run.setup.sent.get(run.conversation)
-        run.prefix_break = before and prefix_break(before, facts.sent)
+        run.prefix_break = None if before is None else prefix_break(before, facts.sent)
         run.setup.sent[run.conversation] = facts.sent
 
 

@@ -67,9 +67,9 @@ def queued(run: Run) -> list[ToolCall]:
 
 async def run_queued(request: Request) -> None:
     """Run the queued calls, as far as their turn has come."""
-    keys = [call.key for call in queued(RUN.of(request))]
-    if keys and (reply := latest_reply(request.conversation, may_be_followed=True)):
-        await _run(request, reply, keys)
+    held_back = queued(RUN.of(request))
+    if held_back and (reply := latest_reply(request.conversation, may_be_followed=True)):
+        await _run(request, reply, [call.key for call in held_back])
 
 
 async def run_latest(request: Request, keys: Sequence[str] | None) -> list[ToolResult]:

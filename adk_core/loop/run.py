@@ -236,7 +236,7 @@ class Run:
             ACCOUNT: self,
             GATE: self,
             CHAINS: chains,
-            REPAIRS: RepairLog(repairs),
+            REPAIRS: RepairLog(dict.fromkeys(repairs)),
             POOL: setup.pool,
             CACHE: setup.cache,
             OUTPUT: setup.output,

@@ -87,10 +87,10 @@ async def render_trailing_buckets(request: Request) -> dict[Bucket, str]:
 
 @hookimpl
 async def render_system_prompt(request: Request) -> str:
-    order = options_of(request).bucket_order
     prompt = await text_of(request, request.system_prompt)
     if not _has_buckets(request):
-        return _joined([prompt])
+        return "" if prompt.isspace() else prompt
+    order = options_of(request).bucket_order
     return _joined([prompt, *[await render_bucket(request, bucket) for bucket in order[: order.index("timeline")]]])
 
 

@@ -10,6 +10,8 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
+import msgspec
+
 from adk_core import jsonio, limits
 from adk_core.lazy import anyio
 from adk_core.tools.threads import threads
@@ -23,15 +25,12 @@ class OutOfTime(BaseException):
     """Not an `Exception`, so that a union does not take it for a misfit and try its next member."""
 
 
-class Allowance:
+class Allowance(msgspec.Struct):
     """`pattern_seconds` is the part that is left for regular expressions."""
 
-    __slots__ = ("clock", "end", "pattern_seconds")
-
-    def __init__(self, clock: Callable[[], float], seconds: float, pattern_seconds: float) -> None:
-        self.clock = clock
-        self.end = clock() + seconds
-        self.pattern_seconds = pattern_seconds
+    clock: Callable[[], float]
+    end: float
+    pattern_seconds: float
 
 
 _UNLIMITED = Allowance(time.perf_counter, math.inf, math.inf)
@@ -46,7 +45,8 @@ def check_time() -> None:
 
 async def checked(read: Callable[[Any], _T], value: Any) -> _T:
     """`read(value)`, or `ValueError`."""
-    token = current.set(Allowance(time.perf_counter, _SECONDS_ON_THE_LOOP, _SECONDS_ON_THE_LOOP))
+    end = time.perf_counter() + _SECONDS_ON_THE_LOOP
+    token = current.set(Allowance(time.perf_counter, end, _SECONDS_ON_THE_LOOP))
     try:
         return read(value)
     except OutOfTime:
@@ -62,7 +62,7 @@ def within_limits(read: Callable[[Any], _T], value: Any) -> _T:
     size = len(jsonio.canonical(value)) / limits.MIB
     seconds = limits.CHECK_SECONDS + size * limits.CHECK_SECONDS_PER_MIB
     pattern_seconds = limits.PATTERN_SECONDS + size * limits.PATTERN_SECONDS_PER_MIB
-    allowance = Allowance(time.thread_time, seconds, pattern_seconds)
+    allowance = Allowance(time.thread_time, time.thread_time() + seconds, pattern_seconds)
     token = current.set(allowance)
     try:
         return read(value)

@@ -7,35 +7,26 @@ handler begins in another thread.
 import asyncio
 import threading
 
+import msgspec
+
 from adk_core.conversation import ToolCall
 from adk_core.values.parts import PartKey, Scope
 
 
-class Attempt:
-    __slots__ = (
-        "_has_begun",
-        "_is_called_off",
-        "_is_with_plugin",
-        "_lock",
-        "has_finished",
-        "is_approved",
-        "is_preparing",
-        "stored",
-    )
-
-    def __init__(self, stored: ToolCall, *, is_repeat: bool = False, is_approved: bool = False) -> None:
-        self.is_approved = is_approved
-        self.stored = stored
-        self.has_finished = False
-        self.is_preparing = False  # while `prepare_entry` has its result
-        self._has_begun = is_repeat
-        self._is_with_plugin = False
-        self._is_called_off = False
-        self._lock = threading.Lock()
+class Attempt(msgspec.Struct, eq=False):
+    stored: ToolCall
+    is_repeat: bool = False
+    is_approved: bool = False
+    has_finished: bool = False
+    is_preparing: bool = False  # while `prepare_entry` has its result
+    _has_begun: bool = False
+    _is_with_plugin: bool = False
+    _is_called_off: bool = False
+    _lock: threading.Lock = msgspec.field(default_factory=threading.Lock)
 
     @property
     def may_have_run(self) -> bool:
-        return self._has_begun or self._is_with_plugin
+        return self.is_repeat or self._has_begun or self._is_with_plugin
 
     def hand_to_hook(self) -> None:
         """An override of `call_tool` may do the tool's work itself."""

@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import AsyncIterable
 
 import aiohttp
+import msgspec
 
 from adk_core.errors import StreamError
 from adk_core.tasks import wait_out
@@ -36,20 +37,19 @@ def _join_buffered(content: aiohttp.StreamReader) -> None:
         pieces.append(whole)
 
 
-class SocketBody:
+class SocketBody(msgspec.Struct, eq=False):
     """The bytes of a reply as they arrive. Any task may read them, and a cancelled read loses none.
 
     One timer watches a stream for silence. aiohttp's `sock_read` would set a new one for every chunk.
     """
 
-    __slots__ = ("_options", "_response", "_silent_since", "_size", "_timer")
+    _response: aiohttp.ClientResponse
+    _options: Options
+    _silent_since: float | None = None  # since a read began that has had nothing yet
+    _size: int = 0
+    _timer: asyncio.TimerHandle | None = None
 
-    def __init__(self, response: aiohttp.ClientResponse, options: Options) -> None:
-        self._response = response
-        self._options = options
-        self._silent_since: float | None = None  # since a read began that has had nothing yet
-        self._size = 0
-        self._timer: asyncio.TimerHandle | None = None
+    __repr__ = object.__repr__  # The response's own has its URL and headers.
 
     @property
     def has_arrived(self) -> bool:

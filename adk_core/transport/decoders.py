@@ -58,15 +58,14 @@ def parse_event(data: bytes) -> Json:
     return event
 
 
-class _Buffer:
+class _Buffer(msgspec.Struct, eq=False):
     """Holds bytes back until an `ending` of one or two LFs has come. CR and CRLF become LF."""
 
-    def __init__(self, ending: bytes) -> None:
-        self._ending = ending
-        self._pieces: list[bytes] = []  # joined once, however long a line is
-        self._size = 0
-        self._after_cr = False
-        self._is_first = True
+    _ending: bytes
+    _pieces: list[bytes] = []  # joined once, however long a line is
+    _size: int = 0
+    _after_cr: bool = False
+    _is_first: bool = True
 
     def feed(self, chunk: bytes) -> bytes:
         """All that has come since the last time, up to the end of its last `ending`."""
@@ -119,11 +118,12 @@ class SseDecoder:
 def parse_for(decoder: SseDecoder, machine: object, *, hides_response: bool) -> None:
     """`decoder` then parses no more than `machine` reads, of events that have only an `event:` and a `data:` line.
 
-    A machine's `row_parsers` may leave fields out of the response, so they need it hidden from all but the battery.
+    A machine's `row_parsers` take the place of its `ignored_events`. They may leave fields out of the response, so
+    they need it hidden from all but the battery.
     """
-    parsers = _ignoring(tuple(getattr(machine, "ignored_events", ())))
-    if hides_response:
-        parsers = {**parsers, **getattr(machine, "row_parsers", _NO_PARSERS)}
+    parsers = getattr(machine, "row_parsers", None) if hides_response else None
+    if parsers is None:
+        parsers = _ignoring(tuple(getattr(machine, "ignored_events", ())))
     decoder._parsers = parsers  # noqa: SLF001 (the class is public, and this is not)
 
 

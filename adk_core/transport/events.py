@@ -10,6 +10,7 @@ from collections.abc import AsyncIterable
 from adk_core.errors import NetworkError, PluginError, StreamError
 from adk_core.jsonio import Json
 from adk_core.transport import timeouts
+from adk_core.transport.characters import Halves
 from adk_core.transport.reading import Feeder, WireEvents, check_stream_size
 from adk_core.values.events import Delta
 from adk_core.values.options import Options
@@ -26,7 +27,7 @@ class EventReader:
     has_arrived = False
 
     def __init__(self, events: AsyncIterable[Json], machine: SlotMachine, options: Options) -> None:
-        self.feeder = Feeder(machine, may_have_halves=True)
+        self.feeder = Feeder(machine, Halves())
         self.events = aiter(events)
         self._options = options
         self._count = 0

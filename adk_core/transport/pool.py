@@ -12,6 +12,7 @@ import ssl
 import weakref
 
 import aiohttp
+import msgspec
 from yarl import URL
 
 from adk_core.transport.certificates import Certificates
@@ -24,6 +25,17 @@ from adk_core.values.parts import PartKey, Scope
 _OTHER_LOOP_SECONDS = 1
 
 _Sessions = weakref.WeakValueDictionary[int, LoopSession]  # by the id of the loop, which the session keeps alive
+
+
+class Route(msgspec.Struct, frozen=True):
+    """The way to an address."""
+
+    address: str
+    url: URL
+    proxy: str | None
+    uses_tls: bool
+
+    __repr__ = object.__repr__  # A query or a proxy's URL may hold a secret.
 
 
 class _Calls:
@@ -45,6 +57,7 @@ class Pool:
         self._sessions = _Sessions()
         self._calls: dict[asyncio.AbstractEventLoop, _Calls] = {}
         self._proxies = Proxies()
+        self._latest_route: Route | None = None
         self._certificates = Certificates()
         weakref.finalize(self, _close_soon, self._sessions).atexit = False
 
@@ -57,8 +70,15 @@ class Pool:
             session = self._sessions[key] = LoopSession()
         return session.client
 
-    def proxy(self, url: URL) -> str | None:
-        return self._proxies.for_url(url) if self.given is None else None
+    def route(self, address: str) -> Route:
+        """`address` is a URL that is already escaped."""
+        route = self._latest_route
+        if route is None or route.address != address:
+            url = URL(address, encoded=True)
+            proxy = self._proxies.for_url(url) if self.given is None else None
+            uses_tls = url.scheme == "https" or (proxy is not None and proxy.lower().startswith("https:"))
+            route = self._latest_route = Route(address, url, proxy, uses_tls)
+        return route
 
     def trust(self, ca_bundle: str | None) -> ssl.SSLContext | None:
         """`None` leaves it to the session."""

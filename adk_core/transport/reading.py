@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from typing import Any
 
+import msgspec
+
 from adk_core import jsonio, limits
 from adk_core.dispatch.wiring import MALFORMED
 from adk_core.errors import ProviderError, StreamError
@@ -71,13 +73,12 @@ def check_stream_size(size: int) -> None:
         raise ProviderError(f"The stream is over the limit of {limits.STREAM_BYTES // limits.MIB} MiB.")
 
 
-class Feeder:
+class Feeder(msgspec.Struct, eq=False):
     """Feeds a slot machine, and keeps the characters of its deltas whole. After `finish`, it has the `response`."""
 
-    def __init__(self, machine: SlotMachine, *, may_have_halves: bool = False) -> None:
-        self.response: Json = {}
-        self._machine = machine
-        self._halves = characters.Halves() if may_have_halves else None
+    _machine: SlotMachine
+    _halves: characters.Halves | None = None  # from when the stream may have any
+    response: Json = {}
 
     def feed(self, decode: Callable[..., Iterable[Json]], *data: Any) -> list[Delta]:
         """The deltas of the events that `decode(*data)` gives."""

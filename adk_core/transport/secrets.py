@@ -12,7 +12,6 @@ from typing import Any
 from urllib.parse import unquote, unquote_plus, urlsplit
 
 import attrs
-from yarl import URL
 
 from adk_core.errors import OptionsError
 from adk_core.transport.pool import Pool
@@ -42,7 +41,7 @@ def secrets_of(options: Options, sent: Iterable[HttpRequest], pool: Pool) -> set
         found.update(_in_value("", http_request.headers))
         found.update(_in_url(http_request.url))
         with contextlib.suppress(ValueError, OptionsError):
-            found.update(_in_url(pool.proxy(URL(http_request.url, encoded=True)) or ""))
+            found.update(_in_url(pool.route(http_request.url).proxy or ""))
     if pool.given is not None:
         found.update(_in_value("", pool.given.headers))
     return found - {""}

@@ -1,7 +1,6 @@
 """The default of `send_request`."""
 
 import asyncio
-import functools
 import math
 
 import aiohttp
@@ -16,7 +15,7 @@ from adk_core.transport.bodies import SocketBody, describe
 from adk_core.transport.deadlines import Deadline
 from adk_core.transport.overrides import UNWATCHED
 from adk_core.transport.pool import POOL
-from adk_core.values.options import Options
+from adk_core.values.options import Options, worked_out
 from adk_core.values.request import Request, options_of
 from adk_core.values.wire import HttpRequest, HttpResponse
 
@@ -41,9 +40,11 @@ class _LargeBody(aiohttp.Payload):
         await writer.write(self._value)
 
 
-@functools.lru_cache(maxsize=32)
-def _timeout(total: float | None) -> aiohttp.ClientTimeout:
-    return aiohttp.ClientTimeout(total=total, sock_connect=_CONNECT_SECONDS)
+def _limits(options: Options) -> tuple[float, aiohttp.ClientTimeout]:
+    """Ours and aiohttp's. A stream has no limit on its length, only on the wait for it to begin and on its silences."""
+    seconds = timeouts.for_answer(options).seconds
+    timeout = aiohttp.ClientTimeout(total=None if options.stream else seconds, sock_connect=_CONNECT_SECONDS)
+    return seconds if options.stream else math.inf, timeout
 
 
 @hookimpl
@@ -58,27 +59,24 @@ async def send_request(request: Request, http_request: HttpRequest) -> HttpRespo
     if watch:
         attempt.sent += (http_request,)
     body = http_request.body
-    seconds = timeouts.for_answer(options).seconds
-    url = URL(http_request.url, encoded=True)
+    seconds, timeout = worked_out(options, _limits)
     with watch or UNWATCHED:
-        proxy = pool.proxy(url)
-        uses_tls = url.scheme == "https" or (proxy is not None and proxy.lower().startswith("https:"))
-        trust = pool.trust(http_request.ca_bundle) if uses_tls else None
+        route = pool.route(http_request.url)
+        trust = pool.trust(http_request.ca_bundle) if route.uses_tls else None
         try:
-            # A stream has no limit on its length, only on the wait for it to begin and on its silences.
-            with Deadline(pool.deadlines(), seconds if options.stream else math.inf):
+            with Deadline(pool.deadlines(), seconds):
                 response = await pool.session().post(
-                    url,
+                    route.url,
                     data=_LargeBody(body) if len(body) > _LARGE_BODY else body,
                     headers=http_request.headers,
-                    timeout=_timeout(None if options.stream else seconds),
-                    proxy=proxy,
+                    timeout=timeout,
+                    proxy=route.proxy,
                     ssl=trust or True,
                     allow_redirects=False,  # A redirect would take the key to another host.
                     raise_for_status=False,
                 )
         except (aiohttp.ClientError, OSError, ValueError) as error:
-            raise _failure(error, url, options, http_request.ca_bundle) from None
+            raise _failure(error, route.url, options, http_request.ca_bundle) from None
         except RuntimeError as error:
             if pool.given is None:
                 raise

@@ -2,7 +2,8 @@
 
 import re
 import time
-from typing import NamedTuple
+
+import msgspec
 
 from adk_core.errors import StreamError
 from adk_core.values.options import Options
@@ -11,7 +12,7 @@ from adk_core.values.options import Options
 _CONTENT = re.compile(rb"(?:\A|[\r\n])[ \t]*+[^:\s]")
 
 
-class Limit(NamedTuple):
+class Limit(msgspec.Struct, frozen=True):
     option: str
     seconds: float
 

@@ -3,6 +3,8 @@
 import contextlib
 from collections.abc import Iterable, Iterator
 
+import msgspec
+
 from adk_core.conversation import Conversation, Entry
 from adk_core.values.parts import PartKey, Scope
 from adk_core.values.results import Repair
@@ -10,15 +12,12 @@ from adk_core.values.results import Repair
 Repairs = dict[Repair, None]  # an ordered set
 
 
-class RepairLog:
+class RepairLog(msgspec.Struct, eq=False):
     """Holds each repair once, in the order of its first report. `reports` also counts the repeats."""
 
-    __slots__ = ("_positions", "_repairs", "reports")
-
-    def __init__(self, earlier: Iterable[Repair] = ()) -> None:
-        self.reports = 0
-        self._repairs: Repairs = dict.fromkeys(earlier)
-        self._positions: dict[str, int] | None = None  # of entries by key, once a repair names one
+    _repairs: Repairs = {}
+    reports: int = 0
+    _positions: dict[str, int] | None = None  # of entries by key, once a repair names one
 
     def all(self) -> tuple[Repair, ...]:
         return tuple(self._repairs)
@@ -44,15 +43,20 @@ class RepairLog:
         for repair in repairs:
             self._repairs[repair] = None
 
-    @contextlib.contextmanager
-    def diverted(self, into: Repairs) -> Iterator[None]:
-        """What is reported in this block goes `into` another set, and not into the log."""
+    def divert(self, into: Repairs) -> Repairs:
+        """What is reported from now on goes `into` another set. Gives the one to divert back to."""
         own = self._repairs
         self._repairs = into
+        return own
+
+    @contextlib.contextmanager
+    def diverted(self, into: Repairs) -> Iterator[None]:
+        """`divert` for a block."""
+        own = self.divert(into)
         try:
             yield
         finally:
-            self._repairs = own
+            self.divert(own)
 
 
 REPAIRS = PartKey(Scope.REQUEST, RepairLog)

@@ -91,7 +91,7 @@ def _as_call(item: Json) -> tuple[str | None, str, object] | None:
 def _texts(parts: list[Json] | str | None, field: str) -> list[str]:
     if isinstance(parts, str):
         return [parts] if field == "text" else []
-    return [part[field] for part in parts or () if part.get(field)]
+    return [part[field] for part in parts if part.get(field)] if parts else []
 
 
 def _annotations(parts: list[Json] | str | None) -> list[Json]:

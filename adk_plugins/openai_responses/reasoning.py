@@ -17,9 +17,11 @@ def _replay_mode(request: Request) -> str:
     The API gives ciphertext unasked, and refuses to be asked for it on a model that does not reason.
     """
     mode: str = request.options.reasoning_replay
+    if mode != "off":
+        return mode
     hosted = request.options.hosted_tools or ()
     may_wait = may_ask(request) or any(each.get("type") == "programmatic_tool_calling" for each in hosted)
-    return "encrypted" if mode == "off" and may_wait else mode
+    return "encrypted" if may_wait else mode
 
 
 @hookimpl(pure=True)

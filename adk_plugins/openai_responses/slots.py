@@ -10,6 +10,8 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import msgspec
+
 from adk_core import (
     ArgumentsDelta,
     Delta,
@@ -57,17 +59,14 @@ def _annotated(item: Json, annotations: dict[int, list[Json]]) -> Json:
     return item | {"content": parts}
 
 
-class _Slot:
+class _Slot(msgspec.Struct, eq=False):
     """One output item. A hosted tool's item is only held in its place: no event writes to it."""
 
-    __slots__ = ("annotations", "index", "is_done", "item", "texts")
-
-    def __init__(self, item: Json, index: int | None) -> None:
-        self.item = item
-        self.index = index
-        self.is_done = False
-        self.annotations: dict[int, list[Json]] = {}  # by content index
-        self.texts: dict[tuple[TextPart, int], list[str]] = {}
+    item: Json
+    index: int | None
+    is_done: bool = False
+    annotations: dict[int, list[Json]] = {}  # by content index
+    texts: dict[tuple[TextPart, int], list[str]] = {}
 
     def join_arguments(self, request: Request) -> None:
         """Make one piece of the deltas of a call, if they are all that tells its arguments."""
@@ -123,7 +122,7 @@ class ResponsesSlotMachine:
         "response.content_part.added",
         "response.content_part.done",
     )
-    row_parsers = ROW_PARSERS
+    row_parsers = dict.fromkeys(map(str.encode, ignored_events)) | ROW_PARSERS
 
     def __init__(self, request: Request) -> None:
         self._request = request
@@ -244,7 +243,7 @@ class ResponsesSlotMachine:
         slot, text, key = self._slot(event, part), event.get(part.field), (part, event.get(part.index_key, 0))
         if slot is None or not text:
             return ()
-        if not any(written is part for written, _ in slot.texts):
+        if key not in slot.texts and not any(written is part for written, _ in slot.texts):
             return self._write(event, part, text)
         if not _is_empty(part.field, text):
             slot.texts[key] = [text]

@@ -183,3 +183,11 @@ async def test_a_missing_file_of_certificates_is_named_in_a_warning(connect, ser
     with pytest.raises(NetworkError):  # The server does not speak TLS.
         await connect(openai_chat, options={"base_url": server.url.replace("http:", "https:")}).run("Hi.")
     assert "SSL_CERT_FILE" in caplog.text and "gone.pem" in caplog.text
+
+
+async def test_each_request_goes_to_its_own_address(connect, server):
+    agent = connect(openai_chat)
+    server.respond = lambda _: openai_chat.reply("Hi.")
+    for path in ("/a", "/b", "/a"):
+        await agent.run("Go.", options={"base_url": server.url + path})
+    assert [request.path[:3] for request in server.requests] == ["/a/", "/b/", "/a/"]

@@ -4,7 +4,7 @@ from typing import Literal
 import attrs
 import pytest
 
-from adk_core import Agent, Options, OptionsError, Retry
+from adk_core import Agent, Conversation, Message, Options, OptionsError, Retry
 from adk_core.converters import read_option
 from adk_core.strict import plainly_fits
 from adk_plugins.openai_responses import OpenAIOptions
@@ -108,3 +108,13 @@ def test_an_empty_mapping_is_copied():
     options = Options(extra_body=given)
     given["late"] = 1
     assert options.extra_body == {}
+
+
+async def test_what_is_worked_out_from_options_goes_with_them_alone():
+    agent = Agent("openai:house", options={"temperature": 0.5, "metadata": {"team": "a"}})
+    chat = Conversation([Message("user", "Hi.")])
+    (await agent.render(chat)).body["metadata"]["team"] = "spoilt"
+    changed = (await agent.render(chat, options={"temperature": 1, "top_p": 0.9})).body
+    again = (await agent.render(chat)).body
+    assert (changed["temperature"], changed["top_p"], again["temperature"]) == (1, 0.9, 0.5)
+    assert "top_p" not in again and again["metadata"] == {"team": "a"}

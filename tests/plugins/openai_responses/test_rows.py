@@ -8,6 +8,7 @@ import pytest
 from adk_core import AdkError, ArgumentsDelta, Conversation, Message, TextDelta, ToolCall, hookimpl
 from adk_core.testing import ServerReply
 from adk_plugins.openai_responses import rows
+from adk_plugins.openai_responses.slots import ResponsesSlotMachine
 from tests.fakes import USAGE, openai_responses
 from tests.fakes.openai_responses import event, item
 
@@ -78,7 +79,9 @@ def agents(connect):
 async def test_rows_give_each_delta_by_itself(agents, server, monkeypatch):
     parsed = []
     for name, parse in rows.ROW_PARSERS.items():
-        monkeypatch.setitem(rows.ROW_PARSERS, name, lambda row, parse=parse: parsed.append(parse(row)) or parsed[-1])
+        monkeypatch.setitem(
+            ResponsesSlotMachine.row_parsers, name, lambda row, parse=parse: parsed.append(parse(row)) or parsed[-1]
+        )
     reply = named((each["type"], each) for each in events())
     deltas, said, *_ = await heard(agents[0], server, reply)
     assert [delta.text for delta in deltas[:3]] == ["Th", "e ", "sh"] and len(deltas) == 20

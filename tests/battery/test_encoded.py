@@ -1,0 +1,106 @@
+"""A step encodes only what it adds, and sends the bytes that a whole encoding would give."""
+
+import functools
+import random
+
+import pytest
+
+from adk_core import Conversation, ConversationError, Message, Tool, ToolCall, hookimpl, jsonio
+from adk_core.battery.encoded import Encoded, encode_body, whole
+from tests.fakes import Signed, anthropic_messages, codes, openai_chat, openai_responses
+
+TEXTS = ['a "quoted" \\ line\n', "nul \0 and é 😀", "plain", "", "the end"]
+
+
+@hookimpl(specname="sanitize_tool_call_id")
+def no_cache():
+    """It changes nothing, but is not marked pure."""
+
+
+@functools.cache
+def replies(fake, calls):
+    """The same for both runs, since a fake gives each reply new ids."""
+    steps = [[Signed(f"sealed-{n}", "Hmm."), ToolCall(f"c{n}", "read", {"line": n})] for n in range(calls)]
+    return [fake.reply(*parts) for parts in (*steps, ["Done."])]
+
+
+async def loop(connect, server, fake, texts, *, plugins=(), options=None, description="Read a line."):
+    """The bodies of a run whose tool gives each text in turn, and its result."""
+
+    async def read(line):
+        return texts[line]
+
+    schema = {"type": "object", "properties": {"line": {"type": "integer"}}}
+    tool = Tool(name="read", description=description, parameters=schema, handler=read)
+    server.requests.clear()
+    server.add(*replies(fake, len(texts)))
+    agent = connect(fake, tools=[tool], plugins=plugins, options=options, system_prompt="Be brief.")
+    chat = Conversation([Message("user", "Hello."), Message("assistant", "Hi.")])
+    result = await agent.run("Read them.", conversation=chat)
+    return [request.body for request in server.requests], result
+
+
+@pytest.mark.parametrize("texts", [TEXTS, ["one", "two", "half \ud83d", "four"]])
+@pytest.mark.parametrize("description", ["Read a line.", "Half \ud83d."])
+async def test_the_bytes_and_repairs_are_those_without_the_cache(fake, connect, server, texts, description):
+    expected, plain = await loop(connect, server, fake, texts, description=description, plugins=[no_cache])
+    bodies, result = await loop(connect, server, fake, texts, description=description)
+    assert len(bodies) == len(texts) + 1
+    assert bodies == expected and codes(result.repairs) == codes(plain.repairs)
+
+
+@pytest.mark.parametrize(
+    ("fake", "options"),
+    [
+        (anthropic_messages, {"prompt_caching": True}),
+        (openai_responses, {"system_prompt_channel": "developer-item"}),
+        (openai_responses, {"extra_body": {"tags": [{"a": 1}, {"a": 1}], "empty": []}}),
+    ],
+)
+async def test_what_a_battery_puts_among_the_items_is_sent(connect, server, fake, options):
+    expected, _ = await loop(connect, server, fake, TEXTS, options=options, plugins=[no_cache])
+    assert (await loop(connect, server, fake, TEXTS, options=options))[0] == expected
+
+
+@pytest.mark.parametrize("fake", [openai_responses, openai_chat])
+async def test_a_result_is_encoded_once_however_many_steps_follow(connect, server, fake, monkeypatch):
+    def encode(value):
+        encoded.append(data := real(value))
+        return data
+
+    encoded, real = [], jsonio.encode
+    monkeypatch.setattr(jsonio, "encode", encode)
+    bodies, _ = await loop(connect, server, fake, ["the first result", *TEXTS])
+    assert sum(b"the first result" in body for body in bodies) == len(TEXTS) + 1
+    assert sum(b"the first result" in data for data in encoded) == 1
+
+
+@pytest.mark.parametrize("fake", [openai_responses, openai_chat])
+async def test_an_item_that_is_no_json_is_named_in_a_later_step_too(fake, connect, server):
+    @hookimpl(pure=True)
+    async def render_tool_result(call, proceed):
+        return [{"role": "tool", "content": object()}] if call.id == "c2" else await proceed()
+
+    with pytest.raises(ConversationError, match="not JSON"):
+        await loop(connect, server, fake, TEXTS, plugins=[render_tool_result])
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_any_change_to_a_list_gives_the_bytes_of_a_whole_encoding(seed):
+    rng = random.Random(seed)
+    items = [{"n": 1}]
+    tools = [{"tool": n} for n in range(3)]
+    kept = [Encoded(items), whole(tools)]
+
+    def changed(values):
+        values = list(values)
+        for _ in range(rng.choice([0, 0, 1, 2])):
+            place = rng.randrange(len(values) + 1)
+            values[place : place + rng.randrange(3)] = rng.choice([[], [{"n": True}], ["\0"], values[:1]])
+        return values
+
+    for _ in range(30):
+        items += [{"n": 1} for _ in range(rng.randrange(3))]
+        fields = [("input", changed(items)), ("tools", changed(tools)), ("again", changed(items)), ("text", "\0")]
+        rng.shuffle(fields)
+        assert encode_body(dict(fields), kept) == jsonio.encode(dict(fields))
