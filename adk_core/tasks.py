@@ -8,36 +8,21 @@ import time
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
-import msgspec
-
 from adk_core.lazy import anyio
 
 _T = TypeVar("_T")
 
 
-class _Waiter(msgspec.Struct, eq=False):
+class _Waiter:
     """A caller of `to_the_end`."""
 
-    _work: Coroutine[Any, Any, Any]
-    cancelled_at: float = math.inf
-    woken: "asyncio.Future[None]" = msgspec.field(default_factory=asyncio.Future)
+    __slots__ = ("cancelled_at", "woken")
 
-    async def do_the_work(self) -> Any:
-        """It wakes the caller itself, a turn of the event loop before a task's callback would."""
-        if task := asyncio.current_task():
-            task.remove_done_callback(self.give_up)
-        _waiters.set((*_waiters.get(), self))
-        try:
-            return await self._work
-        finally:
-            self._wake()
+    def __init__(self) -> None:
+        self.cancelled_at = math.inf
+        self.woken: asyncio.Future[None] = asyncio.Future()
 
-    def give_up(self, _: object) -> None:
-        """For a task that is cancelled before it begins."""
-        self._work.close()
-        self._wake()
-
-    def _wake(self) -> None:
+    def wake(self, _: object) -> None:
         if not self.woken.done():
             self.woken.set_result(None)
 
@@ -69,11 +54,13 @@ async def to_the_end(
     work: Coroutine[Any, Any, _T], *, on_cancel: Callable[["asyncio.Task[_T]"], None] | None = None
 ) -> _T:
     """Do `work` whole: a cancellation waits for it. `on_cancel` gets its task then, and may cut it short."""
-    waiter = _Waiter(work)
+    waiter = _Waiter()
     if (caller := asyncio.current_task()) and caller.cancelling():
         waiter.cancelled_at = time.monotonic()
-    task: asyncio.Task[_T] = asyncio.create_task(waiter.do_the_work())
-    task.add_done_callback(waiter.give_up)
+    context = contextvars.copy_context()
+    context.run(_waiters.set, (*_waiters.get(), waiter))
+    task = asyncio.create_task(work, context=context)
+    task.add_done_callback(waiter.wake)
     try:
         await waiter.woken
     except asyncio.CancelledError:

@@ -96,7 +96,7 @@ async def assemble(
             tally = prefix.tally
             use_tally(request, tally)
             history = History(request, arrange, prefix, cached, refusable_opaque)
-            own = log.divert(prefix.repairs)
+            own = log.divert(prefix.repairs)  # `diverted` is too slow for every step.
             try:
                 facts.fingerprint = await history.render(entries, inserts, added)
             finally:
@@ -113,9 +113,7 @@ async def assemble(
     facts.terms = head.terms
     facts.replayed = prefix.replayed
     choice = choose_tool(request, has_tools=bool(head.tools))
-    inserted: list[tuple[int, object]] = []
-    for place, insert in prefix.inserts:
-        inserted.append((place, insert.content))
+    inserted: list[tuple[int, object]] = [(place, insert.content) for place, insert in prefix.inserts]
     if trailing and keeps_prefix(request):
         inserted.append((len(prefix.items), trailing))
         if facts.fingerprint is not None and request.profile.binds_reasoning:  # They will have moved by the next step.

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from adk_core import jsonio
 from adk_core.battery.aliases import CallIds
 from adk_core.battery.crowding import Plan, Tally
-from adk_core.battery.encoded import Encoded, whole
+from adk_core.battery.encoded import Encoded
 from adk_core.battery.facts import FACTS
 from adk_core.battery.inserts import Insert
 from adk_core.battery.late_tools import LateTools
@@ -59,7 +59,7 @@ class Prefix:
         self.repairs = dict(head.repairs)
         self.entries: Sequence[Entry] = ()
         self.items: list[Json] = []
-        self.encoded = Encoded(self.items)
+        self.encoded = Encoded(self.items, is_shared=False)
         self.tally = Tally(plan, self.items)
         self.inserts: list[tuple[int, Insert]] = []  # each with the number of items before it
         self.ids = CallIds()
@@ -138,7 +138,7 @@ class Reuse:
         if self._is_on:
             inline = dict(zip(head.inline, self.shown(list(head.inline.values())), strict=True))
             tools = self.shown(head.tools)
-            head = head._replace(tools=tools, inline=inline, encoded=whole(tools))
+            head = head._replace(tools=tools, inline=inline, encoded=Encoded(tools, is_shared=True))
             self._cache.heads[self._request.battery] = self._of_head, head
         return head
 
@@ -179,7 +179,7 @@ class Reuse:
         if not self._is_on or self._copies_out:
             return []
         found = [continued.encoded] if continued and continued.items else []
-        return [*found, head.encoded] if head.encoded else found
+        return [*found, head.encoded] if head.encoded and head.tools else found
 
     def for_body(self, items: list[Json]) -> list[Json]:
         """`items` for the battery, in a list of its own."""

@@ -1,7 +1,7 @@
 """The JSON of tools and items that the render cache holds, so that a step encodes only what it adds.
 
-It stands in only for the very objects that it was made of, and those never change. So a body has the same bytes as
-if it were encoded whole.
+It stands in only for the very objects that it was made of, which the battery has promised not to change. So a body
+has the same bytes as if it were encoded whole.
 """
 
 import itertools
@@ -17,48 +17,42 @@ from adk_core.jsonio import Json
 _GAP = b"\0"  # JSON has no such byte.
 _LEAVE_GAP = msgspec.Raw(_GAP)
 
+_Data = bytes | bytearray
+
 
 class Encoded:
-    """The first `count` of `items` as `data`, with no brackets around it. The list may grow."""
+    """The JSON of as many of `items` as have been sent. The list may grow."""
 
-    __slots__ = ("count", "data", "items")
+    __slots__ = ("_items", "_known")
 
-    def __init__(self, items: list[Json]) -> None:
-        self.items = items
-        self.count = 0
-        self.data = bytearray()
+    def __init__(self, items: list[Json], *, is_shared: bool) -> None:
+        self._items = items
+        # How many items, and their JSON without brackets. What threads share is replaced, and never grows in place.
+        self._known: tuple[int, _Data] = 0, b"" if is_shared else bytearray()
 
-    def reach(self, count: int) -> None:
-        if count > self.count:
-            added = jsonio.encode(self.items[self.count : count])[1:-1]
-            self.data += b"," + added if self.count else added
-            self.count = count
+    def take_from(self, values: list[Any]) -> tuple[list[Any], _Data] | None:
+        """`values` with a gap in place of the items that it begins with, and their JSON, which is kept from now on.
 
-    def with_gap(self, values: list[Any]) -> list[Any] | None:
-        """`values` with a gap where `data` belongs. A battery may have put a system prompt before the items."""
-        start = 0 if values[0] is self.items[0] else 1
-        if start == len(values) or values[start] is not self.items[0]:
+        A battery may have put one value before them, such as a system prompt.
+        """
+        items = self._items
+        start = 0 if values[0] is items[0] else 1
+        if start == len(values) or values[start] is not items[0]:
             return None
-        differing = itertools.compress(itertools.count(), map(operator.is_not, values[start:], self.items))
-        shared = next(differing, min(len(values) - start, len(self.items)))
-        if shared < self.count:
+        differing = itertools.compress(itertools.count(), map(operator.is_not, values[start:], items))
+        found = next(differing, min(len(values) - start, len(items)))
+        count, data = self._known
+        if found < count:
             return None
-        self.reach(shared)
-        return [*values[:start], _LEAVE_GAP, *values[start + shared :]]
-
-
-def whole(items: list[Json]) -> Encoded | None:
-    """Of a list that does not grow. Nothing changes it, so threads may share it."""
-    encoded = Encoded(items)
-    try:
-        encoded.reach(len(items))
-    except (TypeError, UnicodeEncodeError, RecursionError):  # Encoding the body will see to that.
-        return None
-    return encoded if items else None
+        if found > count:
+            added = jsonio.encode(items[count:found])[1:-1]
+            data += b"," + added if count else added
+            self._known = found, data
+        return [*values[:start], _LEAVE_GAP, *values[start + found :]], data
 
 
 def encode_body(body: Json, kept: Sequence[Encoded]) -> bytes:
-    """Each of `kept` is used for one field at most, since another might make its data grow."""
+    """None of `kept` may be of an empty list. Each is used for one field, since a second might make its JSON grow."""
     if not kept:
         return jsonio.encode(body)
     unused = list(kept)
@@ -66,12 +60,12 @@ def encode_body(body: Json, kept: Sequence[Encoded]) -> bytes:
     fillings = []
     for name, value in body.items():
         for encoded in unused if type(value) is list and value else ():
-            if values := encoded.with_gap(value):
-                fields[name] = values
-                fillings.append(encoded.data)
+            if taken := encoded.take_from(value):
+                fields[name], data = taken
+                fillings.append(data)
                 unused.remove(encoded)
                 break
-    pieces: list[bytes | bytearray] = [b""] * (2 * len(fillings) + 1)
+    pieces: list[_Data] = [b""] * (2 * len(fillings) + 1)
     pieces[::2] = jsonio.encode(fields).split(_GAP)
     pieces[1::2] = fillings
     return b"".join(pieces)

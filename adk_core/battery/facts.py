@@ -2,18 +2,17 @@
 
 from collections.abc import Sequence
 
-import msgspec
-
 from adk_core.battery.encoded import Encoded
 from adk_core.battery.prefixes import Sent
+from adk_core.records import Record, fresh
 from adk_core.schemas.terms import Terms
 from adk_core.values.parts import PartKey, Scope
 
 
-class RenderFacts(msgspec.Struct, eq=False):
+class RenderFacts(Record):
     fingerprint: str | None = None  # of the whole request
-    replayed: list[str] = []  # keys of the entries in the request that the provider may refuse
-    terms: dict[str, Terms] = {}  # by name, of the tools whose arguments differ on the wire
+    replayed: list[str] = fresh(list)  # keys of the entries in the request that the provider may refuse
+    terms: dict[str, Terms] = fresh(dict)  # by name, of the tools whose arguments differ on the wire
     has_strict_output: bool = False
     estimate: int | None = None  # its tokens, if they were counted
     shortened_by: str | None = None  # "summary" or "trim"

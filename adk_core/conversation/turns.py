@@ -7,19 +7,18 @@ into a message and calls follow it, so a message after anything but thoughts sta
 from collections import deque
 from collections.abc import Iterable
 
-import msgspec
-
 from adk_core.conversation.entries import Entry, Message, Opaque, Thought, ToolCall, ToolResult
+from adk_core.records import Record, fresh
 
 Said = Message | Thought | ToolCall | Opaque
 
 
-class Reply(msgspec.Struct, eq=False):
+class Reply(Record):
     """One response of the model, and the results of its calls by the calls' keys."""
 
     entries: list[Said]
-    calls: list[ToolCall] = []
-    results: dict[str, ToolResult] = {}
+    calls: list[ToolCall] = fresh(list)
+    results: dict[str, ToolResult] = fresh(dict)
 
 
 class Turns:

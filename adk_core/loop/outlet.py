@@ -98,9 +98,7 @@ class Outlet(EventSink):
 
     async def caught_up(self) -> None:
         """Wait until the reader has taken every event and asks for the next."""
-        if self.events:
-            await asyncio.sleep(0)  # Most readers take them all in their next turn. A future would take two turns.
-        if self.events or self._reader is None or self._reader.cancelled():
+        if self.events or self._reader is None:
             self._waiting.append(asked := self._loop.create_future())
             await asked
 

@@ -1,5 +1,7 @@
 """The first half of a step: get a response and store it."""
 
+import asyncio
+
 from adk_core.conversation import Charge, Entry, Opaque, ToolCall, ToolResult
 from adk_core.conversation.entries import new_key
 from adk_core.copies import replaced
@@ -68,6 +70,8 @@ async def _received(run: Run, request: Request) -> Generation:
     response_key = new_key()
     _count(run, request, generation, response_key, generation.model or model)
     if run.outlet and run.outlet.delivered:
+        if run.outlet.events and not run.outlet.is_filtered:
+            await asyncio.sleep(0)  # Most readers catch up in one turn of the event loop, and `caught_up` takes two.
         await run.outlet.caught_up()  # A caller who leaves at a delta stops the response from taking effect.
     entries = []
     for entry in generation.entries:

@@ -10,10 +10,9 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-import msgspec
-
 from adk_core import jsonio, limits
 from adk_core.lazy import anyio
+from adk_core.records import Record
 from adk_core.tools.threads import threads
 
 _T = TypeVar("_T")
@@ -25,7 +24,7 @@ class OutOfTime(BaseException):
     """Not an `Exception`, so that a union does not take it for a misfit and try its next member."""
 
 
-class Allowance(msgspec.Struct):
+class Allowance(Record):
     """`pattern_seconds` is the part that is left for regular expressions."""
 
     clock: Callable[[], float]

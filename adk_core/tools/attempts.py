@@ -7,13 +7,12 @@ handler begins in another thread.
 import asyncio
 import threading
 
-import msgspec
-
 from adk_core.conversation import ToolCall
+from adk_core.records import Record, fresh
 from adk_core.values.parts import PartKey, Scope
 
 
-class Attempt(msgspec.Struct, eq=False):
+class Attempt(Record):
     stored: ToolCall
     is_repeat: bool = False
     is_approved: bool = False
@@ -22,7 +21,7 @@ class Attempt(msgspec.Struct, eq=False):
     _has_begun: bool = False
     _is_with_plugin: bool = False
     _is_called_off: bool = False
-    _lock: threading.Lock = msgspec.field(default_factory=threading.Lock)
+    _lock: threading.Lock = fresh(threading.Lock)
 
     @property
     def may_have_run(self) -> bool:

@@ -6,21 +6,20 @@ defaults find their attempt in a context variable, which also keeps two attempts
 
 from contextvars import ContextVar
 
-import msgspec
-
 from adk_core.jsonio import Json
+from adk_core.records import Record, fresh
 from adk_core.transport.bodies import RelayedBody, SocketBody
 from adk_core.transport.overrides import Watch
 from adk_core.values.wire import HttpRequest, HttpResponse
 
 
-class Attempt(msgspec.Struct, eq=False):
+class Attempt(Record):
     data: bytes = b""
     body: Json | None = None  # if no override can have changed it since it was encoded as `data`
     sent: tuple[HttpRequest, ...] = ()  # as it was built, and as any override has changed it
     reply: HttpResponse | None = None
     opened: tuple[SocketBody | RelayedBody, ...] = ()  # to close, whatever an override does with them
-    watches: dict[str, Watch] = {}  # by the name of the overridden hook
+    watches: dict[str, Watch] = fresh(dict)  # by the name of the overridden hook
 
     @property
     def headers(self) -> dict[str, str]:

@@ -9,9 +9,9 @@ from collections import deque
 from collections.abc import AsyncIterable
 
 import aiohttp
-import msgspec
 
 from adk_core.errors import StreamError
+from adk_core.records import Record
 from adk_core.tasks import wait_out
 from adk_core.transport.timeouts import for_silence, stalled
 from adk_core.values.options import Options
@@ -37,7 +37,7 @@ def _join_buffered(content: aiohttp.StreamReader) -> None:
         pieces.append(whole)
 
 
-class SocketBody(msgspec.Struct, eq=False):
+class SocketBody(Record):
     """The bytes of a reply as they arrive. Any task may read them, and a cancelled read loses none.
 
     One timer watches a stream for silence. aiohttp's `sock_read` would set a new one for every chunk.
@@ -48,8 +48,6 @@ class SocketBody(msgspec.Struct, eq=False):
     _silent_since: float | None = None  # since a read began that has had nothing yet
     _size: int = 0
     _timer: asyncio.TimerHandle | None = None
-
-    __repr__ = object.__repr__  # The response's own has its URL and headers.
 
     @property
     def has_arrived(self) -> bool:

@@ -13,6 +13,7 @@ from adk_core.errors import ProviderError, StreamError
 from adk_core.hookspecs import hookimpl
 from adk_core.jsonio import Json
 from adk_core.lazy import lazy_pattern
+from adk_core.records import Record, fresh
 from adk_core.transport import characters
 from adk_core.values.request import Request
 from adk_core.values.wire import StreamDecoder
@@ -58,11 +59,11 @@ def parse_event(data: bytes) -> Json:
     return event
 
 
-class _Buffer(msgspec.Struct, eq=False):
+class _Buffer(Record):
     """Holds bytes back until an `ending` of one or two LFs has come. CR and CRLF become LF."""
 
     _ending: bytes
-    _pieces: list[bytes] = []  # joined once, however long a line is
+    _pieces: list[bytes] = fresh(list)  # joined once, however long a line is
     _size: int = 0
     _after_cr: bool = False
     _is_first: bool = True

@@ -12,9 +12,9 @@ import ssl
 import weakref
 
 import aiohttp
-import msgspec
 from yarl import URL
 
+from adk_core.records import Record
 from adk_core.transport.certificates import Certificates
 from adk_core.transport.deadlines import Deadlines
 from adk_core.transport.proxies import Proxies
@@ -27,15 +27,13 @@ _OTHER_LOOP_SECONDS = 1
 _Sessions = weakref.WeakValueDictionary[int, LoopSession]  # by the id of the loop, which the session keeps alive
 
 
-class Route(msgspec.Struct, frozen=True):
+class Route(Record):
     """The way to an address."""
 
     address: str
     url: URL
     proxy: str | None
     uses_tls: bool
-
-    __repr__ = object.__repr__  # A query or a proxy's URL may hold a secret.
 
 
 class _Calls:

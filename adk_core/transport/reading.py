@@ -4,12 +4,11 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from typing import Any
 
-import msgspec
-
 from adk_core import jsonio, limits
 from adk_core.dispatch.wiring import MALFORMED
 from adk_core.errors import ProviderError, StreamError
 from adk_core.jsonio import Json
+from adk_core.records import Record, fresh
 from adk_core.transport import characters
 from adk_core.transport.bodies import Body, has_arrived
 from adk_core.transport.timeouts import Limit, Opening
@@ -73,12 +72,12 @@ def check_stream_size(size: int) -> None:
         raise ProviderError(f"The stream is over the limit of {limits.STREAM_BYTES // limits.MIB} MiB.")
 
 
-class Feeder(msgspec.Struct, eq=False):
+class Feeder(Record):
     """Feeds a slot machine, and keeps the characters of its deltas whole. After `finish`, it has the `response`."""
 
     _machine: SlotMachine
     _halves: characters.Halves | None = None  # from when the stream may have any
-    response: Json = {}
+    response: Json = fresh(dict)
 
     def feed(self, decode: Callable[..., Iterable[Json]], *data: Any) -> list[Delta]:
         """The deltas of the events that `decode(*data)` gives."""

@@ -220,10 +220,9 @@ def worked_out(options: Options, function: Callable[..., _T], *arguments: Hashab
     """`function(options, *arguments)`, which is called once for these options. Nobody may change what it gives."""
     known = _worked_out_of(options)
     key = function, arguments
-    try:
-        return known[key]  # type: ignore[no-any-return]
-    except KeyError:
-        return known.setdefault(key, function(options, *arguments))  # type: ignore[no-any-return]
+    if key not in known:
+        known[key] = function(options, *arguments)
+    return known[key]  # type: ignore[no-any-return]
 
 
 def throws_by_name(options: Options) -> bool:

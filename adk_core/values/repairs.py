@@ -3,19 +3,18 @@
 import contextlib
 from collections.abc import Iterable, Iterator
 
-import msgspec
-
 from adk_core.conversation import Conversation, Entry
+from adk_core.records import Record, fresh
 from adk_core.values.parts import PartKey, Scope
 from adk_core.values.results import Repair
 
 Repairs = dict[Repair, None]  # an ordered set
 
 
-class RepairLog(msgspec.Struct, eq=False):
+class RepairLog(Record):
     """Holds each repair once, in the order of its first report. `reports` also counts the repeats."""
 
-    _repairs: Repairs = {}
+    _repairs: Repairs = fresh(dict)
     reports: int = 0
     _positions: dict[str, int] | None = None  # of entries by key, once a repair names one
 

@@ -10,8 +10,6 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import msgspec
-
 from adk_core import (
     ArgumentsDelta,
     Delta,
@@ -59,14 +57,17 @@ def _annotated(item: Json, annotations: dict[int, list[Json]]) -> Json:
     return item | {"content": parts}
 
 
-class _Slot(msgspec.Struct, eq=False):
+class _Slot:
     """One output item. A hosted tool's item is only held in its place: no event writes to it."""
 
-    item: Json
-    index: int | None
-    is_done: bool = False
-    annotations: dict[int, list[Json]] = {}  # by content index
-    texts: dict[tuple[TextPart, int], list[str]] = {}
+    __slots__ = ("annotations", "index", "is_done", "item", "texts")
+
+    def __init__(self, item: Json, index: int | None) -> None:
+        self.item = item
+        self.index = index
+        self.is_done = False
+        self.annotations: dict[int, list[Json]] = {}  # by content index
+        self.texts: dict[tuple[TextPart, int], list[str]] = {}
 
     def join_arguments(self, request: Request) -> None:
         """Make one piece of the deltas of a call, if they are all that tells its arguments."""

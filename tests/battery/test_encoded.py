@@ -6,7 +6,7 @@ import random
 import pytest
 
 from adk_core import Conversation, ConversationError, Message, Tool, ToolCall, hookimpl, jsonio
-from adk_core.battery.encoded import Encoded, encode_body, whole
+from adk_core.battery.encoded import Encoded, encode_body
 from tests.fakes import Signed, anthropic_messages, codes, openai_chat, openai_responses
 
 TEXTS = ['a "quoted" \\ line\n', "nul \0 and é 😀", "plain", "", "the end"]
@@ -90,7 +90,7 @@ def test_any_change_to_a_list_gives_the_bytes_of_a_whole_encoding(seed):
     rng = random.Random(seed)
     items = [{"n": 1}]
     tools = [{"tool": n} for n in range(3)]
-    kept = [Encoded(items), whole(tools)]
+    kept = [Encoded(items, is_shared=False), Encoded(tools, is_shared=True)]
 
     def changed(values):
         values = list(values)

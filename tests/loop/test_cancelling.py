@@ -1,14 +1,12 @@
 """Cancels a run at each turn of the event loop, and so at each await that suspends."""
 
 import asyncio
-import inspect
 import itertools
 
 import attrs
 import pytest
 
 from adk_core import Conversation, ToolCall, ToolResult, hookimpl
-from adk_core.tasks import to_the_end
 from tests.fakes import Signed, openai_responses
 
 
@@ -89,13 +87,3 @@ async def test_a_cancel_from_on_request_stops_that_request(connect, server):
     await asyncio.wait([run])
     await asyncio.sleep(0.05)
     assert run.cancelled() and len(server.requests) == 1
-
-
-async def test_work_whose_task_is_cancelled_before_it_begins_leaves_nobody_waiting():
-    work, others = asyncio.sleep(0), asyncio.all_tasks()
-    caller = asyncio.create_task(to_the_end(work))
-    await asyncio.sleep(0)
-    [task] = asyncio.all_tasks() - others - {caller}
-    task.cancel()
-    await asyncio.wait([caller], timeout=60)
-    assert caller.cancelled() and inspect.getcoroutinestate(work) == inspect.CORO_CLOSED

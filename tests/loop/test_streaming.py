@@ -175,3 +175,24 @@ async def test_a_caller_who_leaves_at_the_last_delta_stops_the_response_however_
         for _ in range(turns):
             await asyncio.sleep(0)
     assert not ran and len(chat.entries) == 1
+
+
+@pytest.mark.parametrize("filters", [0, 1])
+@pytest.mark.parametrize("last", ["tool_started", "tool_finished"])
+async def test_a_scope_that_is_cancelled_at_a_tools_event_pays_for_no_other_step(connect, server, filters, last):
+    async def look():
+        return "Nine jars."
+
+    @hookimpl
+    async def filter_events(events):
+        async for event in events:
+            yield event
+
+    server.add(openai_responses.reply(ToolCall("c", "look")), openai_responses.reply("Nine."))
+    with anyio.CancelScope() as scope:
+        async with connect(openai_responses, tools=[look], plugins=[filter_events] * filters).stream("Go.") as run:
+            async for event in run:
+                if event.type == last:
+                    scope.cancel()
+    await asyncio.sleep(0.05)
+    assert scope.cancelled_caught and len(server.requests) == 1

@@ -1,5 +1,6 @@
 """Secrets stay out of every part of an error, and the provider's explanation stays in."""
 
+import contextvars
 import html
 import json
 import logging
@@ -150,3 +151,14 @@ async def test_a_query_in_a_batterys_path_joins_that_of_base_url(connect, server
     server.add(openai_chat.reply("Hi."))
     await connect(openai_chat, plugins=[build_http_request]).run("Hi.")
     assert server.requests[0].path == path
+
+
+async def test_the_context_of_a_model_call_shows_nothing_of_its_request(connect, server):
+    @hookimpl
+    def send_request():
+        shown.append(repr(dict(contextvars.copy_context())))
+
+    shown = []
+    server.add(openai_chat.reply("Hi."))
+    await connect(openai_chat, plugins=[send_request], options={"extra_body": {"token": SECRET}}).run("Go.")
+    assert "Attempt" in shown[0] and SECRET not in shown[0]

@@ -2,7 +2,7 @@ import base64
 
 import pytest
 
-from adk_core import Media, Message, ToolCall, ToolResult, UnsupportedMediaError, hookimpl
+from adk_core import Conversation, Media, Message, ToolCall, ToolResult, UnsupportedMediaError, hookimpl
 from tests.fakes import PNG
 from tests.fakes import bedrock_converse as fake
 from tests.histories import pdf, picture
@@ -129,3 +129,10 @@ async def test_the_limits_count_what_an_override_really_sends(render):
 
     body, _ = await render(showing(pdf()), plugins=[Pages()])
     assert len(fake.find(body, "image")) == 20
+
+
+@pytest.mark.parametrize("options", [{}, {"model_family": "mistral"}])
+async def test_voxtral_takes_audio_behind_an_arn(options, bedrock):
+    agent = bedrock("arn:aws:sagemaker:us-east-1:123456789012:endpoint/voxtral-mini", **options)
+    rendered = await agent.render(Conversation(showing(Media.from_bytes(b"data", filename="clip.wav"))))
+    assert fake.find(rendered.body, "audio") == [{"format": "wav", "source": {"bytes": "ZGF0YQ=="}}]
