@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from adk_core import limits
+from adk_core.errors import ConversationError
 
 Json = dict[str, Any]
 
@@ -29,6 +30,11 @@ def decode(data: bytes | str) -> Any:
             return json.loads(text)
     except RecursionError:
         raise ValueError(TOO_DEEP) from None
+
+
+def unsendable(error: Exception) -> ConversationError:
+    """What to raise when a part of a request could not be encoded."""
+    return ConversationError(f"The request holds a value that is not JSON: {error}.")
 
 
 def canonical(value: Any) -> bytes:

@@ -176,7 +176,7 @@ class Reuse:
 
     def encodings(self, head: Head, continued: Prefix | None) -> list[Encoded]:
         """For a body that has the cache's own items. A history is worth it once a step goes on from it."""
-        if not self._is_on or self._copies_out:
+        if self._copies_out:
             return []
         found = [continued.encoded] if continued and continued.items else []
         return [*found, head.encoded] if head.encoded and head.tools else found

@@ -41,7 +41,7 @@ async def sanitized_output_schema(request: Request) -> Json | None:
 
 async def openai_output_format(request: Request) -> Json | None:
     """`sanitized_output_schema(request)` as the `name`, `schema` and `strict` that OpenAI's wires take."""
-    schema = None if request.output_schema is None else await sanitized_output_schema(request)
+    schema = await sanitized_output_schema(request)
     if not schema:
         return None
     profile = request.profile

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from operator import ne
 from typing import Literal
 
-import msgspec
-
 from adk_core.jsonio import Json
+from adk_core.records import Record
 from adk_core.values.request import Request
 
 
@@ -25,7 +24,7 @@ def adds_tools(request: Request) -> Literal["to the head", "inline", "never"]:
     return "inline" if request.profile.takes_late_tools else "never"
 
 
-class Sent(msgspec.Struct, frozen=True):
+class Sent(Record):
     """A request, in the order in which providers cache it."""
 
     model: tuple[str, str]

@@ -13,7 +13,7 @@ from adk_core.battery.reading import settle
 from adk_core.conversation import Conversation, Entry, ToolResult
 from adk_core.conversation.conversation import timeline_of
 from adk_core.conversation.usage import terms_of
-from adk_core.errors import ConversationError, NetworkError, ProviderError, ReasoningRefusedError, StreamError
+from adk_core.errors import NetworkError, ProviderError, ReasoningRefusedError, StreamError
 from adk_core.hookspecs import hookimpl
 from adk_core.jsonio import Json
 from adk_core.loop.offers import with_tools_of
@@ -82,7 +82,7 @@ def _encoded(request: Request, body: Json) -> tuple[Json, bytes]:
             body = jsonio.without_surrogates(body)
             return body, jsonio.encode(body)
     except (TypeError, RecursionError) as error:
-        raise ConversationError(f"The request holds a value that is not JSON: {error}.") from None
+        raise jsonio.unsendable(error) from None
 
 
 async def _retargeted(

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from adk_core import jsonio
 from adk_core.conversation import Message, Opaque, Thought, ToolCall
-from adk_core.errors import ConversationError
 from adk_core.hookspecs import hookimpl
 from adk_core.jsonio import Json
 from adk_core.prompt.envelopes import envelope
@@ -60,4 +59,4 @@ async def fingerprint_prefix(request: Request, previous: str, items: Sequence[Js
     try:
         return canonical_fingerprint(items, previous=previous)
     except (TypeError, RecursionError) as error:
-        raise ConversationError(f"The request holds a value that is not JSON: {error}.") from None
+        raise jsonio.unsendable(error) from None

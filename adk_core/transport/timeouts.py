@@ -2,8 +2,7 @@
 
 import re
 import time
-
-import msgspec
+from typing import NamedTuple
 
 from adk_core.errors import StreamError
 from adk_core.values.options import Options
@@ -12,7 +11,7 @@ from adk_core.values.options import Options
 _CONTENT = re.compile(rb"(?:\A|[\r\n])[ \t]*+[^:\s]")
 
 
-class Limit(msgspec.Struct, frozen=True):
+class Limit(NamedTuple):
     option: str
     seconds: float
 

@@ -244,7 +244,7 @@ class ResponsesSlotMachine:
         slot, text, key = self._slot(event, part), event.get(part.field), (part, event.get(part.index_key, 0))
         if slot is None or not text:
             return ()
-        if key not in slot.texts and not any(written is part for written, _ in slot.texts):
+        if not any(written is part for written, _ in slot.texts):
             return self._write(event, part, text)
         if not _is_empty(part.field, text):
             slot.texts[key] = [text]

@@ -7,14 +7,10 @@ import pytest
 
 from adk_core import Conversation, ConversationError, Message, Tool, ToolCall, hookimpl, jsonio
 from adk_core.battery.encoded import Encoded, encode_body
+from tests.battery.test_cache import no_cache
 from tests.fakes import Signed, anthropic_messages, codes, openai_chat, openai_responses
 
 TEXTS = ['a "quoted" \\ line\n', "nul \0 and é 😀", "plain", "", "the end"]
-
-
-@hookimpl(specname="sanitize_tool_call_id")
-def no_cache():
-    """It changes nothing, but is not marked pure."""
 
 
 @functools.cache
