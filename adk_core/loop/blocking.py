@@ -1,6 +1,6 @@
 """The event loop behind `run_sync`: one for each process, in a thread of its own, so connections last between calls.
 
-Only a caller of `run_sync` imports this.
+Only a program that waits for another thread's loop imports this.
 """
 
 import asyncio
@@ -17,6 +17,7 @@ from typing import Any, Protocol, TypeVar
 _T = TypeVar("_T")
 
 _EXIT_SECONDS = 5
+_SIGNAL_SECONDS = 0.1
 
 
 class _Closable(Protocol):
@@ -70,6 +71,12 @@ def _background() -> _Background:
     return _by_process[process]
 
 
+def interruptibly(ended: threading.Event) -> None:
+    """Wait for `ended`. A signal may reach any thread, and its handler runs only once the main one is awake."""
+    while not ended.wait(_SIGNAL_SECONDS):
+        pass
+
+
 def wait_for(user: _Closable, work: Callable[[], Coroutine[Any, Any, _T]]) -> _T:
     """Do `work` with the caller's context variables. An interrupt cancels it, and waits until it has cleaned up."""
     background = _background()
@@ -87,9 +94,9 @@ def wait_for(user: _Closable, work: Callable[[], Coroutine[Any, Any, _T]]) -> _T
 
     background.loop.call_soon_threadsafe(start)
     try:
-        ended.wait()
+        interruptibly(ended)
     except BaseException:
         background.loop.call_soon_threadsafe(lambda: tasks[0].cancel())
-        ended.wait()
+        interruptibly(ended)
         raise
     return tasks[0].result()

@@ -36,6 +36,14 @@ def nap() -> None:
 
 def _private(): ...
 '''
+STRUCK = """
+import signal, threading, time
+
+def nap() -> None:
+    time.sleep(0.2)  # By then the main thread is waiting.
+    signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+    time.sleep(600)
+"""
 SERVER = """
 from mcp.server.mcpserver import MCPServer
 server = MCPServer("sums")
@@ -258,6 +266,13 @@ async def test_ctrl_c_stops_a_reply_a_tool_or_a_line_and_not_the_chat(terminal, 
     assert await asyncio.wait_for(user.process.wait(), 120) == 0  # with the tool still asleep
     assert sent(server)[0] == "A story." and sent(server)[1].startswith("Once upon a time")
     assert sent(server)[-1] == "Well?" and "never mind" not in str(sent(server))
+
+
+async def test_a_ctrl_c_that_the_system_gives_to_a_tools_thread_stops_the_turn(terminal, server, tmp_path):
+    (tmp_path / "struck.py").write_text(STRUCK, encoding="utf-8")
+    server.add(says(ToolCall("1", "nap")))
+    user = await terminal("--tools", "struck.py")
+    await user.type("Sleep.\n", "call nap", "Stopped.", "> ")
 
 
 async def test_a_typed_line_that_is_not_utf_8_is_not_sent_and_the_chat_goes_on(terminal, server):

@@ -81,3 +81,27 @@ except SystemExit as exit:
 """
     ended = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60)
     assert ended.stdout == "3 Still here.\n", ended.stderr
+
+
+def test_a_ctrl_c_that_the_system_gives_to_another_thread_cancels_the_run():
+    script = """
+import asyncio, signal, threading
+from adk_core import Agent, ToolCall
+from adk_core.testing import ScriptedModel
+
+async def nap() -> None:
+    await asyncio.sleep(0.2)  # By then the main thread is waiting.
+    signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+    try:
+        await asyncio.sleep(600)
+    finally:
+        print("cleaned up")
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+try:
+    Agent("openai-chat:m", tools=[nap], plugins=[ScriptedModel(ToolCall("1", "nap"))]).run_sync("Sleep.")
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120, check=False)
+    assert (ended.stdout, ended.stderr) == ("cleaned up\ninterrupted\n", "")

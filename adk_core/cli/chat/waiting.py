@@ -2,12 +2,14 @@
 
 import asyncio
 import signal
+import threading
 from collections.abc import Callable, Coroutine
 from typing import Any
 
 from anyio.from_thread import BlockingPortal
 
 from adk_core.cli.chat.screen import Screen
+from adk_core.loop.blocking import interruptibly
 
 Work = Callable[[], Coroutine[Any, Any, None]]
 
@@ -16,6 +18,7 @@ def wait_for(portal: BlockingPortal, screen: Screen, work: Work) -> None:
     """After Ctrl-C it raises `KeyboardInterrupt`, but only once the work has stopped and saved what it had."""
     loop = portal.call(asyncio.get_running_loop)
     stop = asyncio.Event()
+    ended = threading.Event()
     presses = 0
 
     def interrupt(*_: object) -> None:
@@ -28,10 +31,12 @@ def wait_for(portal: BlockingPortal, screen: Screen, work: Work) -> None:
 
     usual = signal.signal(signal.SIGINT, interrupt)
     try:
-        has_finished = portal.call(_unless, stop, work)
+        has_finished = portal.start_task_soon(_unless, stop, work)
+        has_finished.add_done_callback(lambda _: ended.set())
+        interruptibly(ended)
     finally:
         signal.signal(signal.SIGINT, usual)
-    if not has_finished:
+    if not has_finished.result():
         raise KeyboardInterrupt
 
 
