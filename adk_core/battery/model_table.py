@@ -49,7 +49,7 @@ class ModelTable:
         host = urlsplit(base_url).netloc
         facts: dict[str, Any] = {}
         for row in self._rows:
-            facts |= row._facts_for(model, host)  # noqa: SLF001
+            facts |= row._facts_for(model, host)  # noqa: SLF001 (a row is public, and only a table reads it)
         return ModelProfile(**facts)
 
 

@@ -2,7 +2,7 @@
 
 import copy
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from types import MappingProxyType, SimpleNamespace
 from typing import TYPE_CHECKING, Any, Self
@@ -140,18 +140,18 @@ class Conversation:
         if not isinstance(known, Conversation | None):
             raise ConversationError(f"known is a Conversation that was opened before, not {type(known).__name__}.")
         conversation = cls()
-        theirs = known._journal if known else None  # noqa: SLF001
+        earlier: Conversation = conversation if known is None else known
         mark = marks.Mark()
-        if isinstance(theirs, journal.Journal) and theirs.conversation_id == conversation_id:
-            mark = theirs.mark
+        if isinstance(earlier._journal, journal.Journal) and earlier.id == conversation_id:
+            mark = earlier._journal.mark
         records = await mark.records_since(store, conversation_id) if mark.records else None
-        if known is None or records is None:
+        if records is None:
             mark = marks.Mark()
             records = await store.load(conversation_id)
             start = []
         else:
-            conversation._timeline.lineage = timeline_of(known).lineage
-            start = [attrs.evolve(mark.rest, entries=list(known.entries[: mark.entries]))]
+            conversation._timeline.lineage = earlier._timeline.lineage
+            start = [attrs.evolve(mark.rest, entries=list(earlier.entries[: mark.entries]))]
         read = [(record, codec.read(record)) for record in records]
         conversation._load([*start, *(document for _, document in read)])
         conversation._journal = journal.Journal(store, conversation_id, mark.after(read, conversation._document()))
@@ -204,8 +204,10 @@ class Conversation:
         for call_key, saved in by_call.items():
             self._child(call_key, saved)
 
-    def _child(self, call_key: str, saved: Iterable["codec.Document"] = ()) -> "Conversation":
+    def _child(self, call_key: str, saved: Sequence["codec.Document"] = ()) -> "Conversation":
         if call_key not in self._children:
+            if not saved:  # A new child is stored even while empty, so that every copy takes it up.
+                self._child_changes.append(codec.ChildChange(call_key, codec.Document()))
             child = Conversation()
             child._load(saved)
             child._journal = nest.Nest(call_key, child._document(), self._child_changes, self.save)
@@ -250,6 +252,4 @@ claimed: Callable[[Conversation], AbstractAsyncContextManager[None]] = operator.
 
 def child_of(conversation: Conversation, call_key: str) -> Conversation:
     """The conversation of the child that works on a call. It is begun if there is none."""
-    if call_key not in conversation.children:  # Stored even while empty, so that every copy takes the child up.
-        conversation._child_changes.append(codec.ChildChange(call_key, codec.Document()))  # noqa: SLF001
-    return conversation._child(call_key)  # noqa: SLF001
+    return conversation._child(call_key)  # noqa: SLF001 (a conversation is public, and only a run begins a child)

@@ -151,8 +151,8 @@ class Agent(Generic[Output]):
 
         The two share their connections, and closing either closes both.
         """
-        other = copy.copy(self)
-        other._setup = self._setup.for_call(plugins=plugins)  # noqa: SLF001
+        other: Self = copy.copy(self)
+        other._setup = self._setup.for_call(plugins=plugins)
         return other
 
     async def __aenter__(self) -> Self:

@@ -37,10 +37,13 @@ class PartKey(Generic[_T]):
         self._make = make
 
     def of(self, request: _Holder) -> _T:
-        parts = request._parts[self._scope]  # noqa: SLF001 (the one way in)
+        parts = self._among(request)
         if self._make is None or self in parts:
             return parts[self]  # type: ignore[no-any-return]
         return parts.setdefault(self, self._make())  # type: ignore[no-any-return]
 
     def put(self, request: _Holder, part: _T) -> None:
-        request._parts[self._scope][self] = part  # noqa: SLF001
+        self._among(request)[self] = part
+
+    def _among(self, request: _Holder) -> Parts:
+        return request._parts[self._scope]  # noqa: SLF001 (a request is public, and this is the one way into it)

@@ -7,6 +7,7 @@ from typing import Any
 from adk_core.errors import AdkError, ConversationError
 from adk_core.jsonio import Json
 
+_ROOT = "the body"
 _KINDS = {dict: "an object", list: "a list", str: "text", bool: "true or false", type(None): "nothing"}
 
 
@@ -27,14 +28,12 @@ class Place:
         self._step = step
 
     def __str__(self) -> str:
-        return self._path().removeprefix(".") or "the body"
-
-    def _path(self) -> str:
-        if self._parent is None:
-            return str(self._step)
         step = self._step
+        if self._parent is None:
+            return str(step) or _ROOT
+        within = str(self._parent).removeprefix(_ROOT)
         is_name = isinstance(step, str) and step.isidentifier()
-        return self._parent._path() + (f".{step:.60}" if is_name else f"[{step!r:.60}]")  # noqa: SLF001
+        return f"{within}.{step:.60}".removeprefix(".") if is_name else f"{within}[{step!r:.60}]"
 
     def __getitem__(self, name: str) -> "Place":
         return Place(self.fields().get(name), self, name)
