@@ -88,9 +88,9 @@ nav:
       - contributing.md
   - Look up:
       - options.md
-      - types.md
-      - hooks.md
-      - toolkit.md
+      - reference/types.md
+      - reference/hooks.md
+      - reference/toolkit.md
       - repairs.md
       - command-line.md
       - limits.md

@@ -82,10 +82,15 @@ def toolkit():
     return "\n\n".join(["# Toolkit", origin, *map(_entry, sorted(battery.__all__, key=str.lower))]) + "\n"
 
 
+def _relink(text):
+    """Return `text` with its links, which are relative to `docs`, made relative to `docs/reference`."""
+    return re.sub(r"\]\((?!https?:|#)(?=[\w./-]+\.(?:md|py))", "](../", text)
+
+
 PAGES = {
-    ROOT / "docs" / "hooks.md": hooks,
-    ROOT / "docs" / "toolkit.md": toolkit,
-    ROOT / "docs" / "types.md": type_reference.page,
+    ROOT / "docs" / "reference" / "hooks.md": lambda: _relink(hooks()),
+    ROOT / "docs" / "reference" / "toolkit.md": lambda: _relink(toolkit()),
+    ROOT / "docs" / "reference" / "types.md": lambda: _relink(type_reference.page()),
     PROTOCOL: protocol,
 }
 

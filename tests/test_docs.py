@@ -19,7 +19,8 @@ from tests.testing import ollama
 
 ROOT = Path(__file__).parents[1]
 LOCAL_SERVER = "http://localhost:11434"
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md")), *sorted(DOCS.glob("reference/*.md"))]
 BLOCK = re.compile(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```$)?", re.MULTILINE | re.DOTALL)
 EXAMPLES = {
     f"{page.stem}-{number}": found.groups()
@@ -102,7 +103,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_each_link_within_the_project_leads_somewhere(page):
     broken = []
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
@@ -115,7 +116,7 @@ def test_each_link_within_the_project_leads_somewhere(page):
 def test_the_readme_and_the_site_list_every_page():
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
     site = (ROOT / "mkdocs.yml").read_text(encoding="utf-8")
-    names = [page.name for page in PAGES[1:]]
+    names = [page.relative_to(DOCS).as_posix() for page in PAGES[1:]]
     assert [name for name in names if f"(docs/{name})" not in readme or f"- {name}\n" not in site] == []
 
 

@@ -13,7 +13,7 @@ from adk_plugins.openai_responses import OpenAIOptions
 from tests import references, surface
 
 DOCS = surface.ROOT / "docs"
-PAGES = [surface.ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
+PAGES = [surface.ROOT / "README.md", *sorted(DOCS.glob("*.md")), *sorted(DOCS.glob("reference/*.md"))]
 MANUAL = "\n".join(
     page.read_text(encoding="utf-8") for page in PAGES if page.stem not in ("architecture", "contributing")
 )
