@@ -55,7 +55,7 @@ class ModelProfile:
     caching: Literal["none", "automatic", "marked"] = "none"
     caches_instructions: bool = True
     binds_reasoning: bool = False
-    clears_results: bool = False
+    native_clearing: bool = False
     takes_late_tools: bool = False
     required_reasoning: Literal["reasoning_content", "thought_signature"] | None = None
 

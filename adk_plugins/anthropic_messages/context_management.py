@@ -67,9 +67,9 @@ def _is_counted(result: Json) -> bool:
 
 
 def disable_clearing(request: Request, error: ProviderError, profile: ModelProfile) -> ModelProfile | None:
-    """Return the profile without `clears_results` if the server has rejected the edit that clears them."""
-    if profile.clears_results and cleared_results(request) and _CLEARING_REJECTION.search(error.message):
-        return attrs.evolve(profile, clears_results=False)
+    """Return the profile without `native_clearing` if the server has rejected the edit that clears them."""
+    if profile.native_clearing and cleared_results(request) and _CLEARING_REJECTION.search(error.message):
+        return attrs.evolve(profile, native_clearing=False)
     return None
 
 

@@ -17,7 +17,7 @@ _TABLE = ModelTable(
     ModelRow(named_call_ids=False),  # The wire takes no `.` or `:` in an id.
     *CLAUDE_MODELS,
     *claude.EFFORT_ROWS,
-    ModelRow(r"claude", clears_results=True),  # `clear_tool_uses_20250919` in Anthropic's SDK 2.25.0
+    ModelRow(r"claude", native_clearing=True),  # `clear_tool_uses_20250919` in Anthropic's SDK 2.25.0
     # Models that accept `tool_addition`: pydantic-ai 2.84.0, providers/anthropic.py. A prefixed id is a gateway's.
     ModelRow(r"^claude-(opus-4-8|[a-z]+-([5-9]|\d\d))\b", takes_late_tools=True),
     ModelRow(r"claude-sonnet-5(-\d{8}|-latest)?$|claude-.*@", takes_late_tools=False),

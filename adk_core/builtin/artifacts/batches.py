@@ -69,7 +69,7 @@ def choose_method(request: Request) -> Literal["placeholders", "provider"] | Non
     # Reasoning is bound to the tools too. A model that cannot be given tools later needs them from the first step,
     # and only a user who has asked for clearing pays for that.
     has_tools = can_add_tools(request) or request.options.clear_results
-    return "provider" if request.profile.clears_results and has_tools else None
+    return "provider" if request.profile.native_clearing and has_tools else None
 
 
 def place_of(conversation: Conversation, position: int) -> int:

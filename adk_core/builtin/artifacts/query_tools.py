@@ -198,7 +198,7 @@ def _offer_list(request: Request, batch: batches.Batch | None) -> LateTool | Non
     The tool stays after the provider has rejected the clearing, because reasoning is bound to it by then.
     """
     profile = request.profile
-    if not (profile.binds_reasoning and (profile.clears_results or "clears_results" in profile.learnt)):
+    if not (profile.binds_reasoning and (profile.native_clearing or "native_clearing" in profile.learnt)):
         return None
     if not can_add_tools(request):
         return LateTool(_make_list_tool()) if request.options.clear_results or batch else None
