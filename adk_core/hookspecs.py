@@ -179,7 +179,7 @@ def parse_tool_calls(request: Request, proceed: Proceed, text: str) -> Sequence[
     """Find calls that a server left in the text. Called when tools were offered and the response has no call.
 
     Return the entries that replace the response's text, or `[]` to leave it. The default applies the
-    option `local_tool_call_parser`, or `"auto"` if that is not set and the profile has `parses_calls`.
+    option `local_tool_call_parser`, or `"auto"` if that is not set and the profile has `inline_tool_calls`.
     """
 
 

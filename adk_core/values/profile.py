@@ -67,7 +67,7 @@ class ModelProfile:
     cuts_long_input: bool = False
     tools_as_text: bool = False
     calls_as_text: bool = False
-    parses_calls: bool = False
+    inline_tool_calls: bool = False
     inline_reasoning: bool | Literal["opened"] = False
 
     alternating_turns: bool = False

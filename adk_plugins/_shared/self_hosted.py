@@ -13,7 +13,7 @@ from adk_core.battery import ModelRow
 # An output schema is enforced from the first token, so the model cannot write a call under it.
 SELF_HOSTED = ModelRow(
     self_hosted=True,
-    parses_calls=True,
+    inline_tool_calls=True,
     inline_reasoning=True,
     takes_thoughts_as_text=False,
     native_output=True,

@@ -62,7 +62,7 @@ async def test_a_stream_shows_all_the_text_that_is_not_a_call(written, shown):
 
 async def test_the_users_options_overrule_the_profile():
     text = f"<think>Hm.</think>{WRITTEN_CALL}"
-    profile = {"parses_calls": True, "inline_reasoning": True}
+    profile = {"inline_tool_calls": True, "inline_reasoning": True}
     options = {"profile": profile, "local_tool_call_parser": None, "inline_reasoning": False}
     async with Agent("openai-chat:m", tools=[stock], options=options, plugins=[ScriptedModel(text)]) as agent:
         assert (await agent.run("?")).text == text

@@ -18,7 +18,7 @@ def _choose_parser(request: Request) -> str | Callable[..., Any] | None:
     options, profile = request.options, request.profile
     if options.tool_choice == "none":
         return None
-    is_expected = profile.parses_calls or profile.calls_as_text or profile.tools_as_text
+    is_expected = profile.inline_tool_calls or profile.calls_as_text or profile.tools_as_text
     if is_expected and not options.is_given("local_tool_call_parser"):
         return "auto"
     parser: str | Callable[..., Any] | None = options.local_tool_call_parser
