@@ -694,7 +694,7 @@ def on_request(request: Request, body: Json) -> None:
 
 
 @_seam(cache=None)
-def on_failure(request: Request, error: ProviderError) -> None:
+def on_request_error(request: Request, error: ProviderError) -> None:
     """Called after each attempt that failed, with its classified error, before any retry."""
 
 

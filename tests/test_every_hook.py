@@ -126,7 +126,7 @@ OBSERVERS = {"on_model_call": 2, "on_request": 2, "on_generation": 2, "on_entry"
 TESTED_ALONE = {
     "embed",
     "on_change",
-    "on_failure",
+    "on_request_error",
     "wait_to_retry",
     "approval_scope",
     "explain_approval",

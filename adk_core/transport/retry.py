@@ -64,7 +64,7 @@ async def send_with_retries(request: Request, body: Json, data: bytes) -> tuple[
             await request.hooks.on_request(body=body)
             return await run_attempt(request, data, functools.partial(_generate, request, body))
         except ProviderError as error:
-            await request.hooks.on_failure(error=error)
+            await request.hooks.on_request_error(error=error)
             delay = await prepare_retry(request, attempt, error)
             if delay is None:
                 raise

@@ -229,9 +229,9 @@ class Recording:
             self._session.on_generation(generation)
 
     @hookimpl(tryfirst=True)
-    def on_failure(self, error: ProviderError) -> None:
+    def on_request_error(self, error: ProviderError) -> None:
         if isinstance(self._session, Recorder):
-            self._session.on_failure(error)
+            self._session.on_request_error(error)
         elif self._session is not None:
             self._session.restore_details(error)
 

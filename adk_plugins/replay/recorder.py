@@ -303,7 +303,7 @@ class Recorder:
             entry.pop("provider_data", None)
         self._write_outcome("generation", fields)
 
-    def on_failure(self, error: ProviderError) -> None:
+    def on_request_error(self, error: ProviderError) -> None:
         attempt = self._attempt.get()
         # Another transport's error, such as a scripted one, may have been kept from the battery's classification.
         is_final = {"is_final": True} if attempt and not attempt.is_http and type(error) is ProviderError else {}

@@ -9,7 +9,7 @@ async def test_a_plugin_sees_each_classified_failure_and_may_wait_in_its_own_way
     seen = []
 
     @hookimpl
-    def on_failure(error):
+    def on_request_error(error):
         seen.append(type(error))
 
     @hookimpl
@@ -19,7 +19,7 @@ async def test_a_plugin_sees_each_classified_failure_and_may_wait_in_its_own_way
 
     server.add(openai_chat.failure("overload"), openai_chat.reply("Done."))
     retry = {"max_attempts": 2, "base_delay": 600, "max_delay": 600}
-    await connect(openai_chat, options={"retry": retry}, plugins=[on_failure, wait_to_retry]).run("Hi")
+    await connect(openai_chat, options={"retry": retry}, plugins=[on_request_error, wait_to_retry]).run("Hi")
     assert seen == [OverloadedError, True]
 
 
