@@ -259,7 +259,7 @@ def call_tool(request: Request, proceed: Proceed, call: ToolCall) -> ToolResult:
 
 
 @_seam(cache=None)
-def stand_in_for_tool(request: Request, proceed: Proceed, tool: Tool, call: ToolCall) -> ToolResult | None:
+def stub_tool_call(request: Request, proceed: Proceed, tool: Tool, call: ToolCall) -> ToolResult | None:
     """Return a result in place of running a tool, such as a recorded one. `None` lets the tool run.
 
     It is called only for a call that has passed its approval and `check_tool_call`, and never for an external tool.

@@ -106,7 +106,7 @@ OVERRIDES = {name: lambda: MARK for name in TEXT_HOOKS} | {
     "parse_tool_calls": lambda: [Message("assistant", MARK)],
     "prepare_entry": lambda entry: Message(entry.role, MARK) if isinstance(entry, Message) else None,
     "check_tool_call": lambda: MARK,
-    "stand_in_for_tool": lambda call: ToolResult(call.id, MARK),
+    "stub_tool_call": lambda call: ToolResult(call.id, MARK),
     "call_tool": lambda call: ToolResult(call.id, MARK),
     "fit_context": lambda entries: [Message("user", MARK), *entries],
     "filter_thoughts": lambda thoughts: [attrs.evolve(thought, text=MARK) for thought in thoughts],

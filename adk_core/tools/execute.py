@@ -83,10 +83,10 @@ async def call_tool(request: Request, call: ToolCall) -> ToolResult:
             return attrs.evolve(execution.external_result, trusted=execution.external_result.trusted or tool.trusted)
     if reason := await reason_not_to_run(request, execution, tool, call):
         return error_result(call, f"The tool did not run: {reason.rstrip('.')}.")
-    if not tool.external and (stand_in := await request.hooks.stand_in_for_tool(tool=tool, call=call)):
+    if not tool.external and (stubbed := await request.hooks.stub_tool_call(tool=tool, call=call)):
         if execution is not None:
             execution.finish()
-        return stand_in
+        return stubbed
     try:
         binding = binding_of(tool)
         try:

@@ -264,7 +264,7 @@ class Recording:
         return await session.call_tool(run, request, call, proceed) if isinstance(session, Recorder) else None
 
     @hookimpl(trylate=True)
-    async def stand_in_for_tool(self, request: Request, tool: Tool, call: ToolCall) -> ToolResult | None:
+    async def stub_tool_call(self, request: Request, tool: Tool, call: ToolCall) -> ToolResult | None:
         is_chosen = self._replay_tools if isinstance(self._replay_tools, bool) else tool.name in self._replay_tools
         is_replayed = is_chosen and tool.replayable and not tool.calls_tools
         if isinstance(self._session, Recorder):
