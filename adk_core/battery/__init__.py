@@ -8,7 +8,7 @@ from adk_core._util.aliases import alias
 from adk_core._util.charsets import decode_text
 from adk_core._util.jsonio import copy_json, json_text
 from adk_core._util.jsonio import decode as parse_json
-from adk_core._util.own_files import own_files, register_own_file
+from adk_core._util.protected_paths import protect_path, protected_paths
 from adk_core._util.validation import Range
 from adk_core.conversation.citation import shift_citations
 from adk_core.conversation.media import sanitize_mime_type
@@ -159,12 +159,13 @@ __all__ = [
     "neutralise_tags",
     "note_untrusted",
     "options_that_are_set",
-    "own_files",
     "parse_event",
     "parse_json",
     "payload_item",
     "portable_fields",
     "profile_address",
+    "protect_path",
+    "protected_paths",
     "provider_error",
     "read_answer",
     "read_citations",
@@ -172,7 +173,6 @@ __all__ = [
     "record_cleared_results",
     "redact",
     "redacted_error",
-    "register_own_file",
     "replayable_thought",
     "resolve_reference",
     "restates_text",

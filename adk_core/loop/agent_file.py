@@ -18,7 +18,7 @@ from typing import Any
 
 from adk_core import limits
 from adk_core._util.charsets import CharsetError, decode_text
-from adk_core._util.own_files import register_own_file
+from adk_core._util.protected_paths import protect_path
 from adk_core._util.validation import suggestion
 from adk_core.dispatch.discovery import load_battery, load_toolset, load_toolset_factory
 from adk_core.errors import AdkError, OptionsError
@@ -78,8 +78,8 @@ class AgentLoader:
         key = path.resolve()
         if key not in self._agents:
             self._agents[key] = None
-            register_own_file(path)
-            register_own_file(path.parent / f"{path.stem}-chats.db", private=True)  # `serve` may have left it there.
+            protect_path(path)
+            protect_path(path.parent / f"{path.stem}-chats.db", private=True)  # `serve` may have left it there.
             self._agents[key] = self._build(file := _File(path))
             self._handoffs.append((self._agents[key], file))
         if self._agents[key] is None:

@@ -19,7 +19,7 @@ from pathlib import Path
 import anyio
 import attrs
 
-from adk_core._util.own_files import register_own_file
+from adk_core._util.protected_paths import protect_path
 from adk_core.conversation import Artifact
 from adk_core.errors import StoreError
 
@@ -36,7 +36,7 @@ class DiskSpool:
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self._folder = Path(folder).absolute()
-        register_own_file(folder, private=True)
+        protect_path(folder, private=True)
 
     def __repr__(self) -> str:
         return f"DiskSpool({str(self._folder)!r})"

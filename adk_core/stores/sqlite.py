@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Self
 
 import attrs
 
-from adk_core._util.own_files import register_own_file
+from adk_core._util.protected_paths import protect_path
 from adk_core.conversation import Artifact, SpoolStore
 from adk_core.conversation.storage.protocol import (
     SavedConversation,
@@ -60,7 +60,7 @@ class SQLiteStore:
 
         if os.fspath(path) in ("", ":memory:"):
             raise StoreError("An SQLiteStore needs a file. A plain Conversation is already kept in memory.")
-        register_own_file(path, private=True)
+        protect_path(path, private=True)
         self._database = Database(Path(path).absolute())
         self.spool: SpoolStore = _SQLiteSpool(self._database)
         self._watchers = Watchers(functools.partial(_read_last_rows, self._database), _CHECK_SECONDS)

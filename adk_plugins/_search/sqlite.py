@@ -22,7 +22,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 import anyio
 
 from adk_core import PluginError, StoreError
-from adk_core.battery import register_own_file
+from adk_core.battery import protect_path
 from adk_plugins._search.backend import RowChange, Status, Vector, check_version
 
 if TYPE_CHECKING:
@@ -103,7 +103,7 @@ class SqliteBackend:
                 'pip install ".[vectors]" in its source folder.'
             )
         self._path = Path(path).expanduser().absolute()
-        register_own_file(self._path, private=True)
+        protect_path(self._path, private=True)
         self.name = f"the search index {self._path}"
         self._matrices: dict[tuple[bytes, bytes], Matrix] = {}
         self._matrices_lock = threading.Lock()

@@ -15,7 +15,7 @@ import attrs
 import dotenv
 
 from adk_core import Json, OptionsError
-from adk_core.battery import register_own_file, secrets_in
+from adk_core.battery import protect_path, secrets_in
 from adk_plugins.mcp.names import to_identifier
 from adk_plugins.mcp.oauth import OAuth
 from adk_plugins.mcp.server import Server
@@ -33,7 +33,7 @@ _TYPES = ("stdio", "http", "streamablehttp", "sse")
 
 def read_servers(path: Path, settings: Settings, oauth: OAuth | None) -> tuple[list[Server], list[str]]:
     """Return the enabled servers of the file at `path`, and a message for each entry that cannot be used."""
-    register_own_file(path, private=True)
+    protect_path(path, private=True)
     servers, problems = [], []
     for name, entry in _find_entries(path, _parse(path)).items():
         if isinstance(entry, dict) and (
@@ -156,7 +156,7 @@ def _build_stdio(entry: Json, variables: _Variables) -> Stdio:
 
     env = variables.expand(entry.get("env") or {})
     if entry.get("envFile") and isinstance(env, dict):
-        register_own_file(path_at("envFile"), private=True)
+        protect_path(path_at("envFile"), private=True)
         try:
             with path_at("envFile").open(encoding="utf-8-sig") as file:
                 env = {

@@ -15,7 +15,7 @@ import httpx2
 from mcp.client import oauth as sdk
 
 from adk_core import OptionsError
-from adk_core.battery import register_own_file
+from adk_core.battery import protect_path
 from adk_plugins.mcp.transports import NO_PROXY_FOR_LOOPBACK
 
 LOCAL_USER = "local"
@@ -122,7 +122,7 @@ class _HomeStore(sdk.FileOAuthStore):
 
     def __init__(self) -> None:
         self._folder = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser() / "adk-core" / "mcp"
-        register_own_file(self._folder, private=True)
+        protect_path(self._folder, private=True)
         super().__init__(self._folder, encryption_key=None)
 
     async def get(self, key: sdk.StoreKey) -> str | None:

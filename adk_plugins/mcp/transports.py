@@ -20,7 +20,7 @@ from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from adk_core import OptionsError
-from adk_core.battery import redact, register_own_file, secrets_in
+from adk_core.battery import protect_path, redact, secrets_in
 
 Streams = tuple[Any, Any]  # Incoming and outgoing. The SDK does not export their types.
 PathLike = str | os.PathLike[str]
@@ -104,7 +104,7 @@ class Stdio(Transport):
         folder = os.fspath(cwd) if cwd else None
         for path in (os.path.join(folder or "", each) for each in (program, *rest)):
             if os.path.isfile(path):  # The server's script runs outside any sandbox.
-                register_own_file(path)
+                protect_path(path)
         self._parameters = StdioServerParameters(command=program, args=rest, env=env, cwd=folder)
         super().__init__(os.path.basename(command), secrets_in(args=rest, env=env))
 

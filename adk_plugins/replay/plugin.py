@@ -32,7 +32,7 @@ from adk_core import (
     ToolResult,
     hookimpl,
 )
-from adk_core.battery import PreparedResponse, PreparedSlotMachine, SecretFinder, credentials_of, register_own_file
+from adk_core.battery import PreparedResponse, PreparedSlotMachine, SecretFinder, credentials_of, protect_path
 from adk_plugins.replay import codec
 from adk_plugins.replay.errors import ReplayError
 from adk_plugins.replay.player import Player
@@ -87,7 +87,7 @@ class Recording:
         self._session: Recorder | Player | None = None
         self._lock = threading.Lock()
         self._enclosing_run: ContextVar[RunState | None] = ContextVar("adk_recorded_run", default=None)
-        register_own_file(self.path, private=True)
+        protect_path(self.path, private=True)
         if self.is_replaying:
             hooks = _ReplayHooks(self._find_replayed_call)
             for name in ("wait_to_retry", "create_slot_machine", "extract_generation", "classify_error"):

@@ -9,7 +9,7 @@ from typing import Annotated
 import anyio.to_thread
 
 from adk_core import Entry, OptionsError, Proceed, Request, Tool, ToolCall, ToolContext, ToolResult, hookimpl, tool
-from adk_core.battery import neutralise_special_tokens, neutralise_tags, register_own_file
+from adk_core.battery import neutralise_special_tokens, neutralise_tags, protect_path
 from adk_plugins.skills.catalog import Catalog, Skill
 
 _INTRODUCTION = "When a task fits one of these skills, first call load_skill with its name, and then follow it."
@@ -29,7 +29,7 @@ class Skills:
             raise OptionsError("Skills needs at least one folder.")
         self._folders = [_validate_folder(folder) for folder in folders]
         for folder in self._folders:  # A skill that a model added there would be trusted after the next start.
-            register_own_file(folder)
+            protect_path(folder)
         self._catalog = Catalog([])
         self._listings: dict[tuple[str, ...] | None, str] = {}  # by the model's template markers
         self._tool = tool(

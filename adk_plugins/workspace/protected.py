@@ -16,7 +16,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from adk_core.battery import own_files
+from adk_core.battery import protected_paths
 from adk_plugins.workspace.sandbox_rules import (
     ANY_METADATA,
     PACKAGE_FOLDERS,
@@ -44,7 +44,7 @@ def is_protected(root: Path, path: Path, read_only: Iterable[Path] = ()) -> bool
 
 def private_paths() -> list[Path]:
     """Return the resolved files and folders that no tool may read or write, such as the database of the chats."""
-    paths = [os.path.realpath(path) for path, is_private in own_files().items() if is_private]
+    paths = [os.path.realpath(path) for path, is_private in protected_paths().items() if is_private]
     return [Path(path + suffix) for path in paths for suffix in ([""] if os.path.isdir(path) else _SIDE_FILES)]
 
 
@@ -55,7 +55,7 @@ def find_rules(writable: Sequence[Path], read_only: Iterable[Path] = (), private
     are among the rules' private paths.
     """
     folders, private = [str(folder) for folder in writable], [str(path) for path in private_paths()]
-    found = [*map(str, (*read_only, *own_files())), *private, *_find_own_code(folders)]
+    found = [*map(str, (*read_only, *protected_paths())), *private, *_find_own_code(folders)]
     for folder in folders:
         found += _find_git_paths(folder, folders)
         for entry, is_guarded in _walk(folder):

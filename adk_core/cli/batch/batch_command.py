@@ -13,7 +13,7 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from adk_core._util.own_files import register_own_file
+from adk_core._util.protected_paths import protect_path
 from adk_core.cli.batch import results_file
 from adk_core.cli.batch.agent_digests import digest_agent
 from adk_core.cli.batch.progress_bar import ProgressBar
@@ -101,7 +101,7 @@ def _choose_output(arguments: argparse.Namespace) -> Path:
     if arguments.output == "-" or (arguments.output is None and arguments.batch == "-"):
         raise OptionsError("The results need a file, so that the batch can go on later: give --output FILE.")
     output = Path(arguments.output or f"{os.path.splitext(arguments.batch)[0]}.results.jsonl")
-    register_own_file(output, private=True)
+    protect_path(output, private=True)
     return output
 
 

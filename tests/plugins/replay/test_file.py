@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from adk_core import Conversation, Media, Message, OptionsError, ProviderError, hookimpl, load_toolset
-from adk_core.battery import own_files
+from adk_core.battery import protected_paths
 from adk_core.testing import ModelCallBlockedError, ScriptedModel, ServerReply, block_model_calls
 from adk_plugins.replay import Recording, ReplayError
 from adk_plugins.replay.edits import apply_edits, find_edits
@@ -262,7 +262,7 @@ async def test_text_that_only_resembles_a_secret_is_replayed_as_it_was(path, mon
 
 def test_the_toolset_makes_a_recording_that_is_hidden_from_workspaces(path):
     assert load_toolset("recording", {"path": str(path)}).path == path
-    assert own_files()[path] is True
+    assert protected_paths()[path] is True
 
 
 @pytest.mark.parametrize(

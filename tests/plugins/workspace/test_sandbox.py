@@ -14,7 +14,7 @@ from unittest import mock
 import pytest
 
 from adk_core import Agent, Conversation, SQLiteStore, hookimpl
-from adk_core.battery import register_own_file
+from adk_core.battery import protect_path
 from adk_core.testing import ScriptedModel
 from adk_plugins.mcp import McpServer
 from adk_plugins.memory import Memories
@@ -269,7 +269,7 @@ for path in ["/tmp/link"] * 300 + [f"/dev/fd/{os.open('notes.db-wal', os.O_PATH)
 
 async def test_a_private_file_that_appears_or_is_replaced_during_a_command_cannot_be_read(root):
     run_outside("echo old > .env; echo plain > plain", root)
-    register_own_file(root / "notes.db", private=True)
+    protect_path(root / "notes.db", private=True)
     command = "touch started; until [ -e go ]; do sleep 0.02; done; cat notes.db* .env .env.local; "
     task = asyncio.create_task(shell(Workspace(root), command + python(SWAPPING_READER)))
     await until((root / "started").exists)

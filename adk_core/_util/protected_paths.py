@@ -7,18 +7,18 @@ conversations. The list belongs to the process, because one agent must not reach
 import os
 from pathlib import Path
 
-_files: dict[Path, bool] = {}
+_paths: dict[Path, bool] = {}
 
 
-def register_own_file(path: str | os.PathLike[str], *, private: bool = False) -> None:
+def protect_path(path: str | os.PathLike[str], *, private: bool = False) -> None:
     """Record a file or folder that a model must not change unasked. A `private` one must not be read either.
 
     The path need not exist yet. A private path also stands for the files that SQLite puts beside it.
     """
     absolute = Path(path).absolute()
-    _files[absolute] = private or _files.get(absolute, False)
+    _paths[absolute] = private or _paths.get(absolute, False)
 
 
-def own_files() -> dict[Path, bool]:
-    """Return each path that was passed to `register_own_file`, and whether it is private."""
-    return _files.copy()
+def protected_paths() -> dict[Path, bool]:
+    """Return each path that was passed to `protect_path`, and whether it is private."""
+    return _paths.copy()
