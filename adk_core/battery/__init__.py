@@ -78,7 +78,7 @@ from adk_core.transport.endpoints import (
     profile_address,
 )
 from adk_core.transport.provider_errors import provider_error
-from adk_core.transport.request_secrets import credentials_of
+from adk_core.transport.request_secrets import secrets_in_options
 from adk_core.transport.retry import is_body_stable
 from adk_core.transport.usage_estimates import estimate_input_tokens
 from adk_core.values.options import EFFORT_LEVELS, PORTABLE_OPTIONS
@@ -128,7 +128,6 @@ __all__ = [
     "cleared_results",
     "conversation_cache",
     "copy_json",
-    "credentials_of",
     "data_url",
     "declare_tools",
     "decode_text",
@@ -185,6 +184,7 @@ __all__ = [
     "sanitized_output_schema",
     "schema_checker",
     "secrets_in",
+    "secrets_in_options",
     "send_embedding_request",
     "shift_citations",
     "streamed_arguments",

@@ -12,7 +12,7 @@ from adk_core.values.options import Options
 from adk_core.values.wire import HttpRequest
 
 
-def credentials_of(options: Options, http_request: HttpRequest | None = None) -> set[str]:
+def secrets_in_options(options: Options, http_request: HttpRequest | None = None) -> set[str]:
     """Return the secrets in the key, headers and address of `options`, and in those of `http_request`."""
     found = {*find_in_url(options.base_url or ""), *find_in_value("api_key", options.api_key)}
     found.update(find_in_value("", options.headers))

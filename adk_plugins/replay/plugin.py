@@ -32,7 +32,7 @@ from adk_core import (
     ToolResult,
     hookimpl,
 )
-from adk_core.battery import PreparedResponse, PreparedSlotMachine, SecretFinder, credentials_of, protect_path
+from adk_core.battery import PreparedResponse, PreparedSlotMachine, SecretFinder, protect_path, secrets_in_options
 from adk_plugins.replay import codec
 from adk_plugins.replay.errors import ReplayError
 from adk_plugins.replay.player import Player
@@ -172,7 +172,7 @@ class Recording:
         session, run = await self._get_session(), self._find_run(exchange.request)
         run.raise_if_failed()
         if isinstance(session, Player):  # The difference that an error shows must not hold this run's key.
-            self._secrets.add(credentials_of(exchange.request.options))
+            self._secrets.add(secrets_in_options(exchange.request.options))
         return await session.above_plugins(run, exchange)
 
     async def _below_plugins(self, exchange: Exchange) -> Any:
@@ -200,7 +200,7 @@ class Recording:
 
     def _describe_query(self, request: Request, proceed: Proceed, http_request: HttpRequest) -> Exchange:
         """Return the question with only the end of its URL's path. The server may be elsewhere in a replay."""
-        self._secrets.add(credentials_of(request.options, http_request))
+        self._secrets.add(secrets_in_options(request.options, http_request))
         path = urlsplit(http_request.url).path.rpartition("/")[2]
         body = {"method": http_request.method, "path": path, "body": http_request.body.decode(errors="replace")}
         return Exchange("query_server", request, body, proceed)

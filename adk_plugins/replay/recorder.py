@@ -32,7 +32,7 @@ from adk_core import (
     ToolCall,
     ToolResult,
 )
-from adk_core.battery import SecretFinder, credentials_of, is_body_stable, redact
+from adk_core.battery import SecretFinder, is_body_stable, redact, secrets_in_options
 from adk_plugins.replay import codec
 from adk_plugins.replay.edits import apply_edits, count_common_start, find_edits
 from adk_plugins.replay.errors import ReplayError
@@ -168,7 +168,7 @@ class Recorder:
     def _learn_secrets(self, request: Request) -> None:
         if request.options is not self._options:
             self._options = request.options
-            self._secrets.add(credentials_of(request.options))
+            self._secrets.add(secrets_in_options(request.options))
 
     def before_sending(self, run: RunState, request: Request, http_request: HttpRequest) -> None:
         """Note the request's credentials. If the file is known to be unwritable, the request is not paid for."""
@@ -177,7 +177,7 @@ class Recorder:
         with self._lock:
             if (sent := (http_request.url, http_request.headers)) != self._last_sent:
                 self._last_sent = sent
-                self._secrets.add(credentials_of(request.options, http_request))
+                self._secrets.add(secrets_in_options(request.options, http_request))
             is_first = not (self._writer.has_begun or self._writer.would_replace)
             if is_first or self._writer.has_failed:  # Otherwise it is written with its reply.
                 self._flush(run)
