@@ -98,8 +98,8 @@ class ChatApp:
     With `page=True`, the app also serves a chat page at its root.
 
     `cost` returns the dollars for a reply's charges, as `adk_plugins.budget.cost` does. `browser_tools` names the
-    external tools that a browser may answer, which are by default all of them. The worker holds at most `cached_chats`
-    conversations in memory between requests. `single_user` says that all chats are one person's.
+    external tools that a browser may answer, which are by default all of them. The worker holds at most
+    `max_cached_conversations` in memory between requests. `single_user` says that all chats are one person's.
     With an `inspector`, every run is recorded, and whoever may read a chat can also see its requests to the model.
     """
 
@@ -114,7 +114,7 @@ class ChatApp:
         page: bool = False,
         cost: Cost | None = None,
         browser_tools: Collection[str] | None = None,
-        cached_chats: int = 128,
+        max_cached_conversations: int = 128,
         single_user: bool = False,
         inspector: Inspector | None = None,
     ) -> None:
@@ -130,8 +130,10 @@ class ChatApp:
             and all(type(each) is str for each in browser_tools)
         ):
             raise OptionsError(f"`browser_tools` must be a list of tools' names or None, not {browser_tools!r:.80}.")
-        if not isinstance(cached_chats, int) or cached_chats < 0:
-            raise OptionsError(f"`cached_chats` must be an integer from 0, not {cached_chats!r:.40}.")
+        if not isinstance(max_cached_conversations, int) or max_cached_conversations < 0:
+            raise OptionsError(
+                f"`max_cached_conversations` must be an integer from 0, not {max_cached_conversations!r:.40}."
+            )
         if not hasattr(agent, "with_plugins") or not hasattr(store, "load"):
             given = f"{type(agent).__name__} and {type(store).__name__}"
             raise OptionsError(
@@ -146,7 +148,7 @@ class ChatApp:
         self._error_text = error_text
         self._max_body_bytes = max_body_bytes
         self._display = Display(error_text=error_text, cost=cost, browser_tools=browser_tools)
-        self._cache = ChatCache(store, cached_chats)
+        self._cache = ChatCache(store, max_cached_conversations)
         self._chat_list = ChatList(store)
         self._runs = Runs(agent, store, self._cache, error_text, single_user=single_user, inspector=inspector)
 

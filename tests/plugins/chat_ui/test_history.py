@@ -56,7 +56,7 @@ async def test_an_ag_ui_client_gets_a_snapshot_only_when_it_is_out_of_date(app):
 
 
 async def test_a_worker_reads_a_chat_again_only_after_it_has_left_the_cache(worker, monkeypatch):
-    app, first, second = await worker(cached_chats=1), AiSdk(), AiSdk()
+    app, first, second = await worker(max_cached_conversations=1), AiSdk(), AiSdk()
     await first.say(app, "zebra")
     await first.say(app, "two", "m2")
     read = meter(app.store, monkeypatch)

@@ -204,7 +204,7 @@ async def test_other_bad_requests_store_nothing(wire, app):
         {"max_body_bytes": 0},
         {"cost": 1},
         {"browser_tools": "locate"},
-        {"cached_chats": -1},
+        {"max_cached_conversations": -1},
     ],
 )
 def test_bad_arguments_are_named(arguments):
