@@ -53,11 +53,11 @@ class IngestReport:
 class Library:
     """The documents that are stored under one name: their passages, and the manifest of those that are files."""
 
-    def __init__(self, index: SearchIndex, name: str, passage_size: int) -> None:
+    def __init__(self, index: SearchIndex, name: str, passage_bytes: int) -> None:
         self.collection = f"knowledge/{name}"
         self._manifest = f"files/{name}"
         self._index = index
-        self._passage_size = passage_size
+        self._passage_size = passage_bytes
         self._name = name
         self._declared: dict[str, Path] = {}  # the roots that were last declared here, by name
         self._expected: set[str] = set()  # the names of those that had files

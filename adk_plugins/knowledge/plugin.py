@@ -36,7 +36,7 @@ from adk_plugins.knowledge.passages import to_passage
 _log = logging.getLogger("adk_plugins.knowledge")
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,50}")
-_RANGES = {"limit": (1, 100), "passage_size": (100, 2000)}
+_RANGES = {"limit": (1, 100), "passage_bytes": (100, 2000)}
 _CITE = "After each fact from a passage, write that passage's id in square brackets."
 
 
@@ -57,7 +57,7 @@ class Knowledge:
         description: str | None = None,
         mode: Literal["tool", "bucket"] = "tool",
         limit: int = 5,
-        passage_size: int = 1000,
+        passage_bytes: int = 1000,
         trusted: bool = False,
         embedder: Embedder | None = None,
         embedder_options: Mapping[str, Any] | None = None,
@@ -70,10 +70,10 @@ class Knowledge:
         if not isinstance(trusted, bool):
             raise OptionsError(f"`trusted` must be true or false, not {trusted!r:.80}.")
         _check_range("limit", limit)
-        _check_range("passage_size", passage_size)
+        _check_range("passage_bytes", passage_bytes)
         self._documents = _check_paths("documents", documents if isinstance(documents, list | tuple) else [documents])
         self._index = SearchIndex(path, embedder=embedder, embedder_options=embedder_options, schema=schema)
-        self._library = Library(self._index, name, passage_size)
+        self._library = Library(self._index, name, passage_bytes)
         self._note = f"knowledge.{name}"
         self._mode = mode
         self._limit = limit
