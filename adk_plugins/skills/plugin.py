@@ -47,7 +47,7 @@ class Skills:
     @hookimpl
     def provide_tools(self, request: Request) -> list[Tool]:
         for detail in self._catalog.skipped:
-            request.report("skill_skipped", detail)
+            request.report("skill_dropped", detail)
         for detail in self._catalog.repaired:
             request.report("skill_repaired", detail)
         return [self._tool] if self._catalog.skills else []

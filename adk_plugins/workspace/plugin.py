@@ -113,7 +113,7 @@ class Workspace:
         if name not in notes:
             text, problem = await asyncio.to_thread(self._read_agents_md)
             if problem:
-                request.report("agents_md_skipped", problem)
+                request.report("agents_md_dropped", problem)
             notes[name] = text
         return [notes[name]]
 

@@ -101,7 +101,7 @@ async def test_a_broken_skill_costs_only_itself_and_a_report(tmp_path, text, rea
     os.mkfifo(path) if text is None else write(path, text)
     lines, [repair] = await listing(tmp_path)
     assert lines == ["- tea: About tea."]
-    assert repair.code == "skill_skipped" and reason in repair.detail and str(path) in repair.detail
+    assert repair.code == "skill_dropped" and reason in repair.detail and str(path) in repair.detail
 
 
 async def test_nested_and_linked_folders_are_found_once(tmp_path):

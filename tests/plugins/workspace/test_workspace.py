@@ -40,7 +40,7 @@ async def test_an_agents_md_that_links_out_is_skipped_and_reported(tmp_path):
     (tmp_path / "private").write_text("secret")
     (tmp_path / "root" / "AGENTS.md").symlink_to("../private")
     session = Session(tmp_path / "root")
-    assert [repair.code for repair in (await session.run()).repairs] == ["agents_md_skipped"]
+    assert [repair.code for repair in (await session.run()).repairs] == ["agents_md_dropped"]
     assert "secret" not in str(session.model.calls[0].body)
 
 
