@@ -65,7 +65,7 @@ class InnerCalls:
         return self._request.tools
 
     @property
-    def is_replaying(self) -> bool:
+    def has_stored_calls(self) -> bool:
         """Whether an earlier run of the handler stored calls that this one has not asked for yet."""
         return bool(self._stored_rounds)
 

@@ -131,7 +131,7 @@ class CodeMode:
                 outcome, is_error = program.output, False
             except (ProgramError, ConversationError) as error:
                 outcome, is_error = str(error), True
-        if inner.is_replaying:
+        if inner.has_stored_calls:
             outcome, is_error = f"{outcome}\n{_CANNOT_RESUME}" if is_error else _CANNOT_RESUME, True
         text = "\n".join(filter(None, [program.printed.rstrip("\n"), outcome])) or _NO_OUTPUT
         trusted = _is_trusted(request, call, request.call_log.children[call.key])
