@@ -45,7 +45,7 @@ class IngestReport:
 
     updated: list[str] = attrs.Factory(list)
     unchanged: list[str] = attrs.Factory(list)
-    removed: list[str] = attrs.Factory(list)
+    deleted: list[str] = attrs.Factory(list)
     problems: dict[str, str] = attrs.Factory(dict)
     skipped: dict[str, str] = attrs.Factory(dict)
 
@@ -75,8 +75,8 @@ class Library:
         replacement = Change(self.collection, delete_sources=[source], put=passages)
         await self._index.write(replacement, Change(self._manifest, delete=[source]))
 
-    async def remove(self, name: str) -> bool:
-        """Remove the document or the ingested folder of this name, and return whether there was one."""
+    async def delete(self, name: str) -> bool:
+        """Delete the document or the ingested folder of this name, and return whether there was one."""
         files = [record.id for record in await self._index.read(self._manifest) if record.source == name]
         self._expected.discard(name)
         return bool(await self._index.write(*self._removal([name, *files])))
@@ -149,15 +149,15 @@ class Library:
             if report.updated:
                 on_progress("Reading", len(files) - len(waiting), len(files))
         # Removing comes last, so that the passages of a file that has moved find their vectors.
-        report.removed.extend(
+        report.deleted.extend(
             source
             for source, record in sorted(known.items())
             if source not in files
             and not f"{source}/".startswith(unlisted)
             and (record.source in roots or (is_declared and record.metadata["declared"]))
         )
-        if report.removed:
-            await self._index.write(*self._removal(report.removed))
+        if report.deleted:
+            await self._index.write(*self._removal(report.deleted))
         if is_declared:
             self._declared, self._checked_revision = roots, None
             self._expected = {files[source][0] for source in (*report.updated, *report.unchanged)}

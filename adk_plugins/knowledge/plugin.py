@@ -130,9 +130,9 @@ class Knowledge:
                 raise OptionsError(f"`{argument}` must be a string, not {type(value).__name__}.")
         await self._library.add(source, text)
 
-    async def remove(self, source: str) -> bool:
-        """Remove the document or the ingested folder of this name, and return whether there was one."""
-        return await self._library.remove(str(source))
+    async def delete(self, source: str) -> bool:
+        """Delete the document or the ingested folder of this name, and return whether there was one."""
+        return await self._library.delete(str(source))
 
     async def search(
         self, query: str, *, limit: int | None = None, request: Request | None = None

@@ -93,6 +93,9 @@ class Memories:
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
         await self._index.aclose()
 
     async def list(self, *, scope: ScopeName = _OMITTED) -> Sequence[Memory]:

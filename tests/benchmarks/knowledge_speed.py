@@ -146,7 +146,7 @@ async def measure_changes(path, **settings):
         times = {"The first search by vectors": await time_search(knowledge.search, NO_KEYWORDS)}
         await knowledge.add("new", "One more passage.")
         times["A search by vectors after a change"] = await time_search(knowledge.search, NO_KEYWORDS)
-        await knowledge.remove("new")
+        await knowledge.delete("new")
         times["Forgetting a memory"] = await time_search(memories.delete, (await memories.add("Likes tea.")).id)
     if isinstance(path, Path):
         began = time.perf_counter()

@@ -142,7 +142,7 @@ async def test_only_what_changed_is_read_embedded_or_removed(db, docs, monkeypat
     monkeypatch.setattr(Path, "read_bytes", lambda path: opened.append(path.name) or read_bytes(path))
     report = await Knowledge(db, embedder=embedder).ingest(docs, on_progress=lambda *each: progress.append(each))
     assert report.updated == ["docs/handbook.md", "docs/sub/moved.txt"]
-    assert report.removed == ["docs/gone.txt", "docs/moved.txt"]
+    assert report.deleted == ["docs/gone.txt", "docs/moved.txt"]
     assert opened == ["handbook.md", "moved.txt"]
     assert embedded == ["Handbook > Refunds\nRefunds take eleven days."]
     assert progress == [("Reading", 3, 3), ("Embedding", 1, 1)]
@@ -196,7 +196,7 @@ async def test_two_folders_of_one_name_do_not_replace_each_other(db, docs, tmp_p
     await knowledge.ingest(docs)
     with pytest.raises(OptionsError, match="already stands for"):
         await knowledge.ingest(other)
-    assert await knowledge.remove("docs")
+    assert await knowledge.delete("docs")
     report = await knowledge.ingest(docs, other)
     assert report.updated == [f"{tmp_path.name}/docs/handbook.md", "other/docs/handbook.md"]
 
@@ -239,7 +239,7 @@ async def test_a_folder_that_is_briefly_missing_or_unmounted_keeps_its_passages(
     docs.rename(tmp_path / "away")
     with monkeypatch.context() as patch:
         patch.setattr(Path, "exists", lambda path: True)
-        assert (await knowledge.ingest()).removed == []
+        assert (await knowledge.ingest()).deleted == []
     docs.mkdir()
     assert "passages were kept" in (await knowledge.ingest()).problems["docs"]
     assert await found(knowledge, "refund")
@@ -248,7 +248,7 @@ async def test_a_folder_that_is_briefly_missing_or_unmounted_keeps_its_passages(
 async def test_deleting_the_last_document_of_a_folder_removes_it(db, docs):
     async with Knowledge(db, documents=docs) as knowledge:
         (docs / "handbook.md").unlink()
-        assert (await knowledge.ingest()).removed == ["docs/handbook.md"]
+        assert (await knowledge.ingest()).deleted == ["docs/handbook.md"]
         assert await found(knowledge, "refund") == []
 
 
