@@ -362,8 +362,8 @@ def should_clear_results(request: Request, proceed: Proceed) -> bool:
 
 
 @_seam(cache=None)
-def may_clear_result(request: Request, proceed: Proceed, result: ToolResult, call: ToolCall) -> bool:
-    """Return `False` for a result that must stay in the request when old ones are cleared, such as instructions.
+def should_keep_result(request: Request, proceed: Proceed, result: ToolResult, call: ToolCall) -> bool:
+    """Return `True` for a result that must stay in the request when old ones are cleared, such as instructions.
 
     The answer is cached, so it must depend on `result` and `call` alone. The default protects what a tool search found.
     """

@@ -131,7 +131,7 @@ TESTED_ALONE = {
     "approval_scope",
     "explain_approval",
     "should_clear_results",
-    "may_clear_result",
+    "should_keep_result",
     "render_late_tools",
     "requires_approval",
     "validate_output",

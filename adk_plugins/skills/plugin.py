@@ -64,10 +64,10 @@ class Skills:
         return [self._listings[markers]]
 
     @hookimpl
-    def may_clear_result(self, call: ToolCall) -> bool | None:
+    def should_keep_result(self, call: ToolCall) -> bool | None:
         """Keep a loaded skill in the request, since the model is to follow it. Its other files may be cleared."""
         is_skill = call.name == self._tool.name and _is_main_file(str(call.arguments.get("file") or ""))
-        return False if is_skill else None
+        return True if is_skill else None
 
     @hookimpl(optionalhook=True)
     def provide_readable_folders(self) -> list[Path]:

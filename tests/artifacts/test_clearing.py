@@ -196,8 +196,8 @@ async def test_small_results_searches_skills_and_protected_results_stay(tmp_path
     deferred = [tool(read, name=f"tide_{'x' * 55}_{n}", description="tide " * 40, deferred=True) for n in range(5)]
 
     @hookimpl
-    def may_clear_result(call):
-        return False if call.arguments == {"page": 0} else None
+    def should_keep_result(call):
+        return True if call.arguments == {"page": 0} else None
 
     first = [
         ToolCall("skill", "load_skill", {"name": "tides"}),
@@ -205,7 +205,7 @@ async def test_small_results_searches_skills_and_protected_results_stay(tmp_path
         ToolCall("small", "ping", {}),
     ]
     tools = [read, tool(lambda: "pong " * 100, name="ping"), *deferred]
-    _, bodies = await play(*first, *reads(range(50)), tools=tools, plugins=[Skills(tmp_path), may_clear_result])
+    _, bodies = await play(*first, *reads(range(50)), tools=tools, plugins=[Skills(tmp_path), should_keep_result])
     assert next(iter(cleared_in(bodies[-1]))) == "c1"
 
 
@@ -292,10 +292,10 @@ async def test_a_step_renders_and_judges_only_its_own_result_between_batches():
         rendered.append(request.step)
 
     @hookimpl
-    def may_clear_result(call):
+    def should_keep_result(call):
         judged.append(call.id)
 
-    result, _ = await play(*reads(range(90)), plugins=[render_tool_result, may_clear_result])
+    result, _ = await play(*reads(range(90)), plugins=[render_tool_result, should_keep_result])
     assert sum(rendered.count(step) > 1 for step in set(rendered)) == len(result.repairs)
     assert len(judged) == 90
 

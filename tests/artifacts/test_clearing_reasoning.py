@@ -80,13 +80,13 @@ async def test_claudes_server_clears_in_batches_and_the_model_gets_a_result_back
 
 async def test_claudes_server_is_told_to_spare_a_protected_tool_after_the_users_edit_for_thinking():
     @hookimpl
-    def may_clear_result(call):
-        return call.name != "rules"
+    def should_keep_result(call):
+        return call.name == "rules"
 
     rules = [ToolCall(name, "rules", {"page": 0}) for name in ("first", "last")]
     claude = Claude(rules[0], *reads(range(40)), rules[1])
     thinking = {"type": "clear_thinking_20251015", "keep": "all"}
-    await run_claude(claude, plugins=[may_clear_result], context_management={"edits": [thinking]})
+    await run_claude(claude, plugins=[should_keep_result], context_management={"edits": [thinking]})
     assert claude.bodies[-1]["context_management"]["edits"][0] == thinking
     assert cleared_ids(claude.bodies[-1])[0] == "c0"
     assert cleared_ids(claude.bodies[-1]) == cleared_ids(claude.bodies[-2])

@@ -1,6 +1,6 @@
 """Turns large and old tool results into artifacts, and gives the model tools to query them."""
 
-from adk_core.builtin.artifacts.clearing import fit_context, may_clear_result, on_request, should_clear_results
+from adk_core.builtin.artifacts.clearing import fit_context, on_request, should_clear_results, should_keep_result
 from adk_core.builtin.artifacts.handles import render_artifact_handle, render_retrievable_handle, render_trust_tier
 from adk_core.builtin.artifacts.large_results import finalize_tool_result
 from adk_core.builtin.artifacts.query_tools import filter_forged_tools, offer_tools
@@ -9,11 +9,11 @@ __all__ = [
     "filter_forged_tools",
     "finalize_tool_result",
     "fit_context",
-    "may_clear_result",
     "offer_tools",
     "on_request",
     "render_artifact_handle",
     "render_retrievable_handle",
     "render_trust_tier",
     "should_clear_results",
+    "should_keep_result",
 ]

@@ -20,8 +20,8 @@ async def should_clear_results(request: Request) -> bool:
 
 
 @hookimpl(trylast=True)
-async def may_clear_result(request: Request, result: ToolResult, call: ToolCall) -> bool:
-    return True
+async def should_keep_result(request: Request, result: ToolResult, call: ToolCall) -> bool:
+    return False
 
 
 @hookimpl

@@ -88,7 +88,7 @@ class ResultIndex:
         if len(keys) != 1 or keys[0] not in self._open_calls:
             return
         call, position = self._open_calls.pop(keys[0])
-        if not await request.hooks.may_clear_result(result=result, call=call):
+        if await request.hooks.should_keep_result(result=result, call=call):
             self._protected.setdefault(call.name, []).append(place)
             return
         # The checksum keeps the model from reading a result that it was never shown by guessing a position.

@@ -99,9 +99,9 @@ def _read_found_names(entry: Entry) -> list[str]:
 
 
 @hookimpl
-async def may_clear_result(request: Request, result: ToolResult) -> bool | None:
+async def should_keep_result(request: Request, result: ToolResult) -> bool | None:
     """Protect a search's result, since it may be the only place where the tools that it found are defined."""
-    return False if _read_found_names(result) else None
+    return True if _read_found_names(result) else None
 
 
 @hookimpl
