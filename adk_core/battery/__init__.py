@@ -81,7 +81,7 @@ from adk_core.transport.provider_errors import provider_error
 from adk_core.transport.request_secrets import secrets_in_options
 from adk_core.transport.retry import is_body_stable
 from adk_core.transport.usage_estimates import estimate_input_tokens
-from adk_core.values.options import EFFORT_LEVELS, PORTABLE_OPTIONS
+from adk_core.values.options import PORTABLE_OPTIONS
 from adk_core.values.wire import Battery
 from adk_core.window.available_tokens import available_tokens
 
@@ -90,7 +90,6 @@ __all__ = [
     "CLAUDE_MODELS",
     "COMMON_IMAGE_TYPES",
     "COMPATIBLE_MODELS",
-    "EFFORT_LEVELS",
     "FILLER",
     "JSON_DEPTH",
     "OPENAI_MODELS",
