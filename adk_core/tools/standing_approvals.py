@@ -7,7 +7,7 @@ parameters, so it does not pass to another tool of that name, or to one that its
 import hashlib
 
 from adk_core._util import jsonio
-from adk_core.conversation import Conversation, ToolCall
+from adk_core.conversation import ToolCall
 from adk_core.hookspecs import hookimpl
 from adk_core.values.request import Request
 from adk_core.values.tool import Tool
@@ -28,15 +28,11 @@ async def describe_approval(request: Request, tool: Tool, call: ToolCall) -> dic
 
 
 def add_standing_approval(request: Request, approval: dict[str, str]) -> None:
-    notes = _outermost_conversation(request).notes
+    notes = request.outermost.conversation.notes
     if approval not in (approvals := notes.get(_NOTE, [])):
         notes[_NOTE] = [*approvals, approval]
 
 
 async def has_standing_approval(request: Request, tool: Tool, call: ToolCall) -> bool:
-    approvals = _outermost_conversation(request).notes.get(_NOTE)
+    approvals = request.outermost.conversation.notes.get(_NOTE)
     return approvals is not None and await describe_approval(request, tool, call) in approvals
-
-
-def _outermost_conversation(request: Request) -> Conversation:
-    return request.conversation if request.parent is None else _outermost_conversation(request.parent)

@@ -92,6 +92,11 @@ class Request:
         return hash((id(self.conversation), self.step))
 
     @property
+    def outermost(self) -> "Request":
+        """The request at the end of the chain of `parent`s, which is this one unless the run is a child's."""
+        return self if self.parent is None else self.parent.outermost
+
+    @property
     def listed_tools(self) -> tuple[Tool, ...]:
         """The tools that `list_tools` chose for this step, including deferred ones that are not in `tools`."""
         return self.tools if self._listed is None else self._listed

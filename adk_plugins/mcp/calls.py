@@ -17,7 +17,7 @@ import attrs
 from mcp import MCPError, types
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
-from adk_core import CustomEvent, Json, Pause, Request, Resumption, ToolContext, ToolResult
+from adk_core import CustomEvent, Json, Pause, Resumption, ToolContext, ToolResult
 from adk_core.battery import json_text, redact
 from adk_plugins.mcp.errors import McpServerError, SignInRequiredError
 from adk_plugins.mcp.listing import Declaration
@@ -333,10 +333,8 @@ class Call:
         """Return who may see this call's questions: its user if users are told apart, or else its conversation."""
         if self._settings.user is not None:
             return self._session.user
-        request: Request = self._context.request
-        while request.parent is not None:
-            request = request.parent
-        return request.conversation.id or id(request.conversation)
+        conversation = self._context.request.outermost.conversation
+        return conversation.id or id(conversation)
 
     def _ask(self, params: Json, waits_for: str) -> Pause:
         session = self._session

@@ -49,8 +49,7 @@ async def find_collection(request: Request, scope: ScopeFunction | ScopeName | N
 
 def _find_default_collection(request: Request) -> str:
     """Return the collection of the user whom the outermost run names, or the single user's if it names nobody."""
-    while request.parent is not None:
-        request = request.parent
+    request = request.outermost
     if (user := request.conversation.notes.get(_CHAT_USER_NOTE)) is not None:
         if not _is_name(user["name"]):
             raise NoScopeError("the chat's `Access` has no `user`. Set that, or give Memories a `scope`")

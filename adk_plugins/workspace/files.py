@@ -143,7 +143,7 @@ class FileTools:
             return write()
 
         async def write_and_record() -> str:
-            outermost = _outermost(request)
+            outermost = request.outermost
             async with self._lock(outermost):  # Parallel children must record their edits in the order of writing.
                 patch, seen = await asyncio.to_thread(write_despite_races)
                 _set_seen(chat, patch.path, seen)
@@ -188,7 +188,7 @@ class FileTools:
 
     async def undo_once(self, request: Request) -> None:
         """Undo the rewound edits, unless this run has done so. Report each that cannot be undone."""
-        outermost = _outermost(request)
+        outermost = request.outermost
         if self._undo and self not in outermost.state:
             async with self._lock(outermost):
                 for path, reason in (await self.undo_rewound(outermost.conversation)).items():
@@ -273,12 +273,6 @@ def _result_limit(request: Request) -> int:
     threshold: int = request.options.spool_threshold
     window: int = request.options.context_window or request.profile.context_window or threshold
     return max(min(threshold, window) - _FOOTER_CHARACTERS, _FOOTER_CHARACTERS)
-
-
-def _outermost(request: Request) -> Request:
-    while request.parent is not None:
-        request = request.parent
-    return request
 
 
 def _texts_read(entries: Sequence[object]) -> Iterator[str]:
