@@ -9,9 +9,10 @@ from pathlib import Path
 from tests.benchmarks.coding.errands import prepare_project, run_check
 from tests.benchmarks.coding.meter import Meter
 
-# Without this reminder a 3B model mostly describes the change to the peer's user and calls no tool.
+# Without this reminder a 3B model mostly describes the change to the peer's user and calls no tool. The tag's name has
+# no brackets, which adk-core would escape in a user's message, so that both contenders send the same text.
 REMINDER = (
-    "\n\nMake the change yourself with the tools. Reply only with tool calls, inside <tool_call></tool_call> tags, "
+    "\n\nMake the change yourself with the tools. Reply only with tool calls, in tool_call XML tags, "
     "until the work is done."
 )
 
