@@ -116,7 +116,7 @@ class Library:
             name, other = taken
             raise OptionsError(
                 f"The name {name!r} already stands for {other}, and ingesting {roots[name]} would replace it. "
-                f"Call remove({name!r}) first, and then ingest the new path alone or both paths in one call."
+                f"Call delete({name!r}) first, and then ingest the new path alone or both paths in one call."
             )
         report = IngestReport()
         files: dict[str, tuple[str, Path]] = {}
