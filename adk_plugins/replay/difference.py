@@ -10,7 +10,8 @@ from typing import Any
 
 from adk_core import Json
 from adk_core.battery import SecretFinder, json_text
-from adk_plugins.replay.edits import apply_edits, count_common_start, find_edits
+from adk_plugins.replay.comparison import count_common_start, format_path, is_same
+from adk_plugins.replay.edits import apply_edits, find_edits
 
 _MAX_EDITS = 8
 _SHOWN_CHARACTERS = 300
@@ -24,7 +25,7 @@ _Redact = Callable[[str], str]
 
 def matches(recorded: Any, given: Any, redact: _Redact) -> bool:
     """Return whether `given` equals `recorded`, apart from the secrets that were removed from `recorded`."""
-    if recorded == given:
+    if is_same(recorded, given):
         return True
     if isinstance(recorded, str) and isinstance(given, str):
         return SecretFinder.MARK in recorded and _fills_marks(recorded, redact(given))
@@ -61,8 +62,7 @@ def describe_difference(old: Json, new: Json, redact: _Redact = str) -> list[str
         if changes := list(_describe_edit(old, edit, redact)):
             if (shown := shown + 1) > _MAX_EDITS:
                 return [*lines, "There are more differences."]
-            place = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in edit["path"])
-            lines += [f"{redact(place.removeprefix('.'))}:", *changes]
+            lines += [f"{redact(format_path(edit['path']))}:", *changes]
         old = apply_edits(old, [edit])
     return lines
 

@@ -6,33 +6,20 @@ result shares with it all that they do not touch.
 """
 
 import difflib
-import itertools
-import operator
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from adk_core import Json
 from adk_core.battery import json_text, parse_json
+from adk_plugins.replay.comparison import count_common_start, is_same
 
 _Path = list[str | int]
-_SLICE = 32
 _SCALARS = (str, int, float, bool, type(None))
 
 
 def find_edits(old: Json, new: Json) -> list[Json]:
     """Return edits that turn `old` into `new`. They hold copies, so `new` may be changed afterwards."""
     return list(_compare_objects(old, new, []))
-
-
-def count_common_start(old: Sequence[Any], new: Sequence[Any]) -> int:
-    """Return the number of equal items with which both sequences begin."""
-    length = min(len(old), len(new))
-    start = 0
-    # Comparing slices skips identical items, and is much quicker than comparing one item at a time.
-    while start < length and old[start : start + _SLICE] == new[start : start + _SLICE]:
-        start += _SLICE
-    differing = itertools.compress(itertools.count(start), map(operator.ne, old[start:], new[start:]))
-    return next(differing, length)
 
 
 def _copy(value: Any) -> Any:
@@ -51,7 +38,7 @@ def _compare(old: Any, new: Any, path: _Path) -> Iterator[Json]:
         yield from _compare_objects(old, new, path)
     elif isinstance(old, list) and isinstance(new, list | tuple):
         yield from _compare_lists(old, new, path)
-    elif old != new:
+    elif not is_same(old, new):
         yield {"path": path, "set": _copy(new)}
 
 
@@ -61,7 +48,7 @@ def _compare_objects(old: Json, new: Json, path: _Path) -> Iterator[Json]:
             yield {"path": [*path, key], "delete": 1}
     for key, value in new.items():
         if key in old:
-            if old[key] != value:
+            if not is_same(old[key], value):
                 yield from _compare(old[key], value, [*path, key])
         elif not path and isinstance(value, list) and value and isinstance(value[0], dict):
             yield {"path": [key], "set": []}  # Each message and each tool gets an edit, and so a line, of its own.

@@ -34,7 +34,8 @@ from adk_core import (
 )
 from adk_core.battery import SecretFinder, is_body_stable, redact, secrets_in_options
 from adk_plugins.replay import codec
-from adk_plugins.replay.edits import apply_edits, count_common_start, find_edits
+from adk_plugins.replay.comparison import count_common_start
+from adk_plugins.replay.edits import apply_edits, find_edits
 from adk_plugins.replay.errors import ReplayError
 from adk_plugins.replay.event_log import EventLog
 from adk_plugins.replay.session import Exchange, RunState, find_parent_call

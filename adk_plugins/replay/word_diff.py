@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from adk_plugins.replay.edits import count_common_start
+from adk_plugins.replay.comparison import count_common_start
 
 # An address, a number with separators or an id is one word, so that it is removed or kept as a whole.
 WORD = re.compile(r"\w+(?:[@.+/:-]\w+)*")

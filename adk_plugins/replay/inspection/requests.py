@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from adk_core import Json
+from adk_plugins.replay.comparison import count_common_start, format_path, is_same
 from adk_plugins.replay.word_diff import compare_texts, shorten, show_value, to_json_text
 
 _CACHE_MARKERS = ("cache_control", "cachePoint")
@@ -31,7 +32,7 @@ class BodyDifference(NamedTuple):
 
     def describe(self) -> Json:
         """Return the path and the spans of text, in the form of a recorded edit."""
-        path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in self.path).removeprefix(".")
+        path = format_path(self.path)
         if isinstance(self.before, str) and isinstance(self.after, str):
             return {"path": path, "spans": compare_texts(self.before, self.after)}
         removed = show_value("-", self.before)
@@ -40,7 +41,7 @@ class BodyDifference(NamedTuple):
 
 def compare_bodies(before: Any, after: Any, path: Path = ()) -> Iterator[BodyDifference]:
     """Yield the differences between two bodies. Cache markers move at every step, and are no difference."""
-    if before is after or before == after:
+    if is_same(before, after):
         return
     if before is None and isinstance(after, list) and len(path) == 1:
         before = []
@@ -52,7 +53,7 @@ def compare_bodies(before: Any, after: Any, path: Path = ()) -> Iterator[BodyDif
                 yield from compare_bodies(before.get(key), after.get(key), (*path, key))
     elif isinstance(before, list) and isinstance(after, list):
         yield from _compare_lists(before, after, path)
-    elif before != after:
+    elif not is_same(before, after):
         yield BodyDifference(path, before, after)
 
 
@@ -65,11 +66,9 @@ def _as_text(value: Any) -> Any:
 
 def _compare_lists(before: list[Any], after: list[Any], path: Path) -> Iterator[BodyDifference]:
     # Nearly always, only the last few items of the history differ.
-    start = max(len(before) - 4, 0)
-    if before[:start] != after[:start]:
-        start = next((at for at, (old, new) in enumerate(zip(before, after, strict=False)) if old != new), len(after))
+    start = min(count_common_start(before, after), max(len(before) - 4, 0))
     old, new = ([each for each in items[start:] if not _is_marker(each)] for items in (before, after))
-    changed = {at for at, pair in enumerate(zip(old, new, strict=False)) if pair[0] != pair[1]}
+    changed = {at for at, pair in enumerate(zip(old, new, strict=False)) if not is_same(*pair)}
     if len(changed) <= 2 and len(old) <= len(new) and _are_alike(old, new, changed):
         blocks: Sequence[tuple[str, int, int, int, int]] = [("replace", 0, len(old), 0, len(new))]
     else:

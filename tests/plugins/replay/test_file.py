@@ -11,6 +11,7 @@ from adk_core.battery import protected_paths
 from adk_core.testing import ModelCallBlockedError, ScriptedModel, ServerReply, block_model_calls
 from adk_plugins.replay import Recording, ReplayError
 from adk_plugins.replay.edits import apply_edits, find_edits
+from adk_plugins.replay.inspection.requests import compare_bodies
 from adk_plugins.replay.reader import read_recording
 from tests import fakes
 from tests.fakes import anthropic_messages, openai_chat
@@ -89,15 +90,30 @@ def test_edits_turn_any_body_into_any_other_and_change_neither():
     def value(depth):
         kind = rng.randrange(4 if depth else 2)
         if kind < 2:
-            return rng.choice([None, 2, 3.5, "a", "b" * 50])
+            return rng.choice([None, 0, 1, False, True, 3.5, "a", "b" * 50])
         items = [value(depth - 1) for _ in range(rng.randrange(6))]
         return items if kind == 2 else dict(zip(rng.sample("abcdef", 6), items, strict=False))
 
     for _ in range(1000):
         old, new = ({name: value(3) for name in rng.sample("abc", 2)} for _ in range(2))
         before = json.dumps([old, new])
-        assert apply_edits(old, json.loads(json.dumps(find_edits(old, new)))) == new
+        edited = apply_edits(old, json.loads(json.dumps(find_edits(old, new))))
+        assert json.dumps(edited, sort_keys=True) == json.dumps(new, sort_keys=True)
         assert json.dumps([old, new]) == before
+
+
+async def test_a_boolean_is_not_taken_for_a_number(path):
+    async def ask_with(*values):
+        agent, chat = scripted(Recording(path), *["Yes."] * len(values)), Conversation()
+        for value in values:
+            await agent.run("Go.", conversation=chat, options={"extra_body": {"flags": [{"on": value}]}})
+
+    await ask_with(1, True)
+    await ask_with(1.0, True)
+    with pytest.raises(ReplayError, match=r"flags\[0\]\.on:\n  - true\n  \+ 1\n"):
+        await ask_with(1, 1)
+    file = read_recording(path)
+    assert ("flags", 0, "on") in [each.path for each in compare_bodies(*map(file.body, file.calls))]
 
 
 async def test_two_recordings_of_one_run_differ_only_in_their_last_line(path):
