@@ -4,7 +4,6 @@ A conversation is in at most one run at a time. `timeline.py` keeps the entries 
 """
 
 import copy
-import itertools
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, MutableMapping
 from contextlib import AbstractAsyncContextManager
@@ -29,7 +28,7 @@ from adk_core.conversation.storage.position import Position
 from adk_core.conversation.storage.prefix import prefix_of
 from adk_core.conversation.storage.protocol import ConversationStore, check_id, check_store
 from adk_core.conversation.storage.replay import Replay, replay_of
-from adk_core.conversation.storage.stored_media import is_readable_from, media_from, media_in
+from adk_core.conversation.storage.stored_media import media_for_open_calls, media_from, media_in
 from adk_core.conversation.summary import Summary
 from adk_core.conversation.timeline import Timeline
 from adk_core.conversation.turns import Reply, Turns
@@ -246,19 +245,22 @@ class Conversation:
             raise ConversationError(
                 f"`known` must be a Conversation that was opened before, not {type(known).__name__}."
             )
-        newer, lineage = None, None
         earlier: Conversation = cls() if known is None else known
-        if isinstance(earlier._journal, journal.Journal) and earlier._can_seed(store, conversation_id):
-            timeline, lineage, position = earlier.timeline, earlier.timeline.lineage, earlier._journal.position
-            start = earlier._journal.stored_part(codec.Document(entries=timeline.since(0), omitted=timeline.omitted))
-            newer = await loading.read_newer(store, conversation_id, position, start, recent=recent)
+        newer, lineage = None, earlier.timeline.lineage
+        if isinstance(earlier._journal, journal.Journal):
+            contents = codec.Document(
+                entries=earlier.timeline.since(0), omitted=earlier.timeline.omitted, children=earlier._child_changes
+            )
+            newer = await earlier._journal.read_newer(
+                store, conversation_id, contents, recent=recent, has_all_media=earlier._has_all_media
+            )
         reading = newer or await loading.read_anew(store, conversation_id, recent=recent)
 
         def build() -> Any:
             replay, position = reading.decode()
             conversation = cls()
             conversation._load(replay)
-            if lineage and newer and not replay.has_rewound:
+            if newer and not replay.has_rewound:
                 conversation.timeline.lineage = lineage
             position = attrs.evolve(position, state=conversation._to_document(position.entries))
             conversation._journal = journal.Journal(store, conversation_id, position, recent=recent)
@@ -270,15 +272,6 @@ class Conversation:
         if media:
             await opened.load_media()
         return opened
-
-    def _can_seed(self, store: ConversationStore, conversation_id: str) -> bool:
-        """Return whether a new copy can share this one's entries. Their media must not need another store."""
-        if not isinstance(self._journal, journal.Journal) or self.id != conversation_id:
-            return False
-        if self._has_all_media or self._journal.store is store:
-            return True
-        files = media_in(self.entries, self._child_changes)
-        return all(is_readable_from(media, store, conversation_id) for media in files)
 
     @classmethod
     async def read_page(
@@ -306,25 +299,9 @@ class Conversation:
 
     async def load_media_for_open_calls(self) -> None:
         """Internal. If a call is open, load the media that the model may have seen, since its tool may want a file."""
-        if self.timeline.ledger.states() or self._has_calls_in_latest_response():
-            for media in media_in(self._entries_sent_with_summary()):
-                await media.load()
-
-    def _has_calls_in_latest_response(self) -> bool:
-        """Return whether the latest response has calls. The ledger lacks those that have not been planned yet."""
-        said = (entry for entry in reversed(self.entries) if entry.response_key and not isinstance(entry, ToolResult))
-        _, latest = next(itertools.groupby(said, lambda entry: entry.response_key), (None, ()))
-        return any(isinstance(entry, ToolCall) for entry in latest)
-
-    def _entries_sent_with_summary(self) -> Iterable[Entry]:
-        """Yield the entries from the latest summary's cut on, and the earlier messages that it keeps, newest first."""
         summary = self.summaries[-1] if self.summaries else None
-        newest_first = reversed(self.entries)
-        for entry in newest_first:
-            yield entry
-            if summary and entry.key == summary.before:
-                kept = set(summary.kept)
-                yield from (earlier for earlier in newest_first if earlier.key in kept)
+        for media in media_for_open_calls(self.entries, self.timeline.ledger, summary):
+            await media.load()
 
     async def reopen(self) -> Self:
         """Return a new copy with all that the store has by now. Only the records that this copy lacks are read."""
@@ -500,17 +477,11 @@ class Conversation:
 
     async def artifacts_back_to(self, artifact_id: str) -> Mapping[str, tuple[Artifact, ToolResult]]:
         """Internal. Return `artifacts`. A recent copy adds earlier ones from its store until it has `artifact_id`."""
-        found, first = self.timeline.artifacts, self.timeline.first_artifact_result
-        if not (first and self.timeline.omitted_entries and isinstance(self._journal, journal.Journal)):
-            return found
+        if not isinstance(self._journal, journal.Journal):
+            return self.timeline.artifacts
         store, conversation_id = self._journal.store, self._journal.conversation_id
-        cursor: str | None = f"{self._journal.position.records - 1}.0"
-        while cursor and not any(artifact_id in (each.id, each.short_id) for each, _ in found.values()):
-            with media_from(store, conversation_id):
-                page, cursor = await pages.read_page(store, conversation_id, cursor, 200)
-            found = Conversation(page.entries).timeline.artifacts | found
-            cursor = None if any(entry.key == first for entry in page.entries) else cursor
-        return found
+        records = self._journal.position.records
+        return await pages.find_artifacts(store, conversation_id, records, self.timeline, artifact_id)
 
     @property
     def checkpoints(self) -> Checkpoints:

@@ -31,7 +31,7 @@ from adk_core.conversation.storage.protocol import (
     load_from,
 )
 from adk_core.conversation.storage.replay import Replay, replay_of
-from adk_core.conversation.storage.stored_media import Record, media_from, write_record
+from adk_core.conversation.storage.stored_media import Record, is_readable_from, media_from, media_in, write_record
 from adk_core.errors import ConflictError, StoreError
 
 _NO_CHANGE = Document()
@@ -159,6 +159,22 @@ class Journal:
         """Return the copy whose present contents are `whole`, as it was when it was last loaded or saved."""
         count = self.position.entries - (whole.omitted.entries if whole.omitted else 0)
         return attrs.evolve(self.position.state, entries=whole.entries[:count], omitted=whole.omitted)
+
+    async def read_newer(
+        self, store: ConversationStore, conversation_id: str, contents: Document, *, recent: bool, has_all_media: bool
+    ) -> loading.Reading | None:
+        """Return the records that a new copy needs besides this one's `contents`, or `None` if it must read anew.
+
+        The new copy shares the entries of this one, so their media must not need another store.
+        """
+        if self.conversation_id != conversation_id:
+            return None
+        if not (has_all_media or self.store is store):
+            files = media_in(contents.entries, contents.children)
+            if not all(is_readable_from(media, store, conversation_id) for media in files):
+                return None
+        start = self.stored_part(contents)
+        return await loading.read_newer(store, conversation_id, self.position, start, recent=recent)
 
     async def read_whole(self, state_since: Callable[[int], Document]) -> Replay:
         """Return the copy with its unsaved changes, and with everything that it has omitted."""

@@ -6,20 +6,25 @@ from the user, so a cursor begins at the newest record that has work for a call 
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from adk_core import limits
+from adk_core.conversation.artifact import Artifact
 from adk_core.conversation.entries import Entry, Message, ToolResult
+from adk_core.conversation.revisions import RevisedValues
 from adk_core.conversation.storage import codec
 from adk_core.conversation.storage.codec import ChildChange, Document
 from adk_core.conversation.storage.loading import run_decoder
 from adk_core.conversation.storage.protocol import ConversationStore, load_before
+from adk_core.conversation.storage.stored_media import media_from
+from adk_core.conversation.timeline import Timeline
 from adk_core.conversation.usage import Charge
 from adk_core.errors import ConversationError
 
 _CURSOR = re.compile(r"([0-9]{1,18})\.([0-9]{1,18})")
 _LONGEST_PAGE = 10  # times its limit, after which a page begins in the middle of a turn
 _RECORDS_PER_READ = (8, 256)  # at first, and at most
+_ENTRIES_PER_SEARCH = 200
 
 
 async def read_page(
@@ -41,6 +46,25 @@ async def read_page(
         await run_decoder(lambda: page.read(end, records), is_large=is_large)  # noqa: B023
         count = min(2 * count, most)
     return page.to_document(), page.cursor
+
+
+async def find_artifacts(
+    store: ConversationStore, conversation_id: str, records: int, timeline: Timeline, artifact_id: str
+) -> Mapping[str, tuple[Artifact, ToolResult]]:
+    """Return the artifacts of `timeline`, with as many omitted ones as it takes to reach `artifact_id`.
+
+    `records` is the number of records that the timeline's copy has loaded or saved.
+    """
+    found, first = timeline.artifacts, timeline.first_artifact_result
+    cursor = f"{records - 1}.0" if first and timeline.omitted_entries else None
+    while cursor and not any(artifact_id in (each.id, each.short_id) for each, _ in found.values()):
+        with media_from(store, conversation_id):
+            page, cursor = await read_page(store, conversation_id, cursor, _ENTRIES_PER_SEARCH)
+        earlier = Timeline(RevisedValues())
+        earlier.extend(page.entries)
+        found = earlier.artifacts | found
+        cursor = None if any(entry.key == first for entry in page.entries) else cursor
+    return found
 
 
 class _PageReader:

@@ -7,17 +7,20 @@
 """
 
 import inspect
-from collections.abc import Iterable, Iterator, Mapping
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import anyio
 
 from adk_core import limits
-from adk_core.conversation.entries import Entry, Message, ToolResult
+from adk_core.conversation.entries import Entry, Message, ToolCall, ToolResult
+from adk_core.conversation.ledger import Ledger
 from adk_core.conversation.media import Media, MediaReference
 from adk_core.conversation.storage import codec
 from adk_core.conversation.storage.protocol import ConversationStore
+from adk_core.conversation.summary import Summary
 from adk_core.errors import StoreError
 
 
@@ -69,6 +72,29 @@ def media_in(entries: Iterable[Entry], children: Iterable[codec.ChildChange] = (
             yield from (part for part in entry.parts if isinstance(part, Media))
     for child in children:
         yield from media_in(child.change.entries, child.change.children)
+
+
+def media_for_open_calls(entries: Sequence[Entry], ledger: Ledger, summary: Summary | None) -> Iterator[Media]:
+    """Yield the media that the model may have seen since `summary`, or none if no call is open."""
+    if ledger.states() or _has_calls_in_latest_response(entries):
+        yield from media_in(_entries_sent_with_summary(entries, summary))
+
+
+def _has_calls_in_latest_response(entries: Sequence[Entry]) -> bool:
+    """Return whether the latest response has calls. The ledger lacks those that have not been planned yet."""
+    said = (entry for entry in reversed(entries) if entry.response_key and not isinstance(entry, ToolResult))
+    _, latest = next(itertools.groupby(said, lambda entry: entry.response_key), (None, ()))
+    return any(isinstance(entry, ToolCall) for entry in latest)
+
+
+def _entries_sent_with_summary(entries: Sequence[Entry], summary: Summary | None) -> Iterator[Entry]:
+    """Yield the entries from the summary's cut on, and the earlier messages that it keeps, newest first."""
+    newest_first = reversed(entries)
+    for entry in newest_first:
+        yield entry
+        if summary and entry.key == summary.before:
+            kept = set(summary.kept)
+            yield from (earlier for earlier in newest_first if earlier.key in kept)
 
 
 def media_from(store: ConversationStore, conversation_id: str) -> AbstractContextManager[None]:
