@@ -2,36 +2,26 @@
 
 Templates do not declare what they support. One raises an error for a system message, and another silently ignores
 tools. Each form is therefore tried, from the richest to the plainest, with a unique mark in place of every text, until
-the rendered prompt contains every mark.
+the rendered prompt contains every mark. If none does, the battery has the core render the calls or tools as text.
 """
 
 import itertools
-import json
 import re
 from collections.abc import Callable, Iterator
-from typing import Literal, NamedTuple, get_args
+from typing import NamedTuple
 
 from adk_core import Json, ModelProfile, ProviderError, Request
 from adk_core.battery import FILLER
 
-ToolForm = Literal["native", "one call a turn", "calls as text", "all as text"]
 Template = Callable[[list[Json], list[Json]], str]
 
 _MARK = re.compile(r"adkmark\d+x")
-_HOW_TO_CALL = """You can call these tools:
-<tools>
-{tools}
-</tools>
-To call one, answer in this form:
-<tool_call>
-{{"name": "the tool's name", "arguments": {{"parameter": "value"}}}}
-</tool_call>"""
 
 
 class Form(NamedTuple):
-    """One way to present a conversation: how tools appear, and whether the system prompt moves and roles alternate."""
+    """Whether each call gets a turn of its own, the system prompt moves, and the roles alternate."""
 
-    tools: ToolForm
+    separates_calls: bool
     moves_system: bool
     alternates: bool
 
@@ -69,14 +59,9 @@ def fit_to_template(
 
 def report_changes(request: Request, fitted: FittedMessages, *, has_system: bool) -> None:
     """Report a repair for each way in which the fitted form differs from the original messages."""
-    match fitted.form.tools:
-        case "one call a turn":
-            request.report("calls_separated", "The chat template takes a call only in a turn of its own.")
-        case "calls as text":
-            request.report("tools_as_text", "The chat template does not show calls and results, so they go as text.")
-        case "all as text":
-            request.report("tools_as_text", "The chat template does not show tools, so they and their use go as text.")
-    if fitted.form.moves_system and (has_system or fitted.form.tools == "all as text"):
+    if fitted.form.separates_calls:
+        request.report("calls_separated", "The chat template takes a call only in a turn of its own.")
+    if fitted.form.moves_system and has_system:
         request.report("system_prompt_moved", "The model takes no system prompt, so it opens the user's first turn.")
     if fitted.merges:
         request.report("turns_merged", "The chat template wants roles in turns, so neighbours of one role are joined.")
@@ -89,7 +74,7 @@ def _generate_candidates(profile: ModelProfile, messages: list[Json], tools: lis
     moves = [True] if profile.system_role == "user" else [False, True]
     alternates = [True] if profile.alternating_turns else [False, True]
     tried: list[tuple[list[Json], list[Json]]] = []
-    for form in itertools.starmap(Form, itertools.product(get_args(ToolForm), moves, alternates)):
+    for form in itertools.starmap(Form, itertools.product([False, True], moves, alternates)):
         fitted = _convert(form, messages, tools)
         if (fitted.messages, fitted.tools) not in tried:
             tried.append((fitted.messages, fitted.tools))
@@ -98,13 +83,8 @@ def _generate_candidates(profile: ModelProfile, messages: list[Json], tools: lis
 
 def _convert(form: Form, messages: list[Json], tools: list[Json]) -> FittedMessages:
     """Return the messages and tools converted to `form`."""
-    if form.tools == "one call a turn":
+    if form.separates_calls:
         messages = list(_separate_calls(messages))
-    elif form.tools != "native":
-        messages = list(_convert_calls_to_text(messages))
-    if form.tools == "all as text" and tools:
-        listed = "\n".join([_dump_json(tool["function"]) for tool in tools])
-        messages, tools = _append_to_system_prompt(messages, _HOW_TO_CALL.format(tools=listed)), []
     if form.moves_system:
         messages = _move_system_prompt(messages)
     if not form.alternates:
@@ -112,11 +92,6 @@ def _convert(form: Form, messages: list[Json], tools: list[Json]) -> FittedMessa
     joined = _merge_neighbours(messages)
     filled = list(_insert_fillers(joined))
     return FittedMessages(form, filled, tools, len(messages) - len(joined), len(filled) - len(joined))
-
-
-def _dump_json(value: Json) -> str:
-    """Return `value` as JSON with spaces after separators, which is how models saw it in training."""
-    return json.dumps(value, ensure_ascii=False)
 
 
 def _turn(role: str, *texts: str) -> Json:
@@ -138,26 +113,6 @@ def _separate_calls(messages: list[Json]) -> Iterator[Json]:
         if message["role"] == "tool" and (call := next(calls, None)):
             yield _turn("assistant") | {"tool_calls": [call]}
         yield message
-
-
-def _convert_calls_to_text(messages: list[Json]) -> Iterator[Json]:
-    """Yield the messages with their calls and results as text, in the format that the parser `hermes` reads."""
-    for is_result, group in itertools.groupby(messages, lambda message: message["role"] == "tool"):
-        if is_result:
-            yield _turn("user", *[f"<tool_response>\n{result['content']}\n</tool_response>" for result in group])
-            continue
-        for message in group:
-            calls = [
-                f"<tool_call>\n{_dump_json(call['function'])}\n</tool_call>" for call in message.get("tool_calls", ())
-            ]
-            yield _turn(message["role"], message["content"], *calls)
-
-
-def _append_to_system_prompt(messages: list[Json], text: str) -> list[Json]:
-    """Return the messages with `text` at the end of the system message, which is created if there is none."""
-    if messages[0]["role"] == "system":
-        return [_turn("system", messages[0]["content"], text), *messages[1:]]
-    return [_turn("system", text), *messages]
 
 
 def _move_system_prompt(messages: list[Json]) -> list[Json]:

@@ -7,8 +7,19 @@ from collections.abc import AsyncIterable, Sequence
 from importlib.util import find_spec
 
 import anyio
+import attrs
 
-from adk_core import Entry, Json, ModelProfile, OptionsError, PluginError, RenderedRequest, Request, hookimpl
+from adk_core import (
+    Entry,
+    Json,
+    ModelProfile,
+    OptionsError,
+    PluginError,
+    ProviderError,
+    RenderedRequest,
+    Request,
+    hookimpl,
+)
 from adk_core.battery import Assembly, assemble, finish_request, model_calls_are_blocked, options_that_are_set
 from adk_plugins._shared.requests import rename_options
 from adk_plugins._shared.threads import start_in_thread
@@ -80,17 +91,8 @@ class ModelHooks:
         model = await self._load_tokenizer(request)
         if not (request.options.chat_template or model.tokenizer.chat_template):
             raise OptionsError(f"{request.model!r:.200} has no chat template. Use a chat model, or set chat_template.")
-        parts = await assemble(request, entries, arrange=arrange, fingerprint=False)
-        messages = parts.items
-        SHAPE.add_trailing(request, messages, parts.trailing)
-        if parts.system:
-            messages.insert(0, {"role": "system", "content": parts.system})
-        messages = list(await request.hooks.enforce_alternation(turns=messages))
         template = functools.partial(model.prompt_text, request.options)
-        fitted = await anyio.to_thread.run_sync(
-            chat_template.fit_to_template, template, request.profile, messages, _select_tools(request, parts)
-        )
-        chat_template.report_changes(request, fitted, has_system=bool(parts.system))
+        fitted = await _render_for_template(request, entries, template)
         tools = {"tools": fitted.tools} if fitted.tools else {}
         return finish_request(request, {"messages": fitted.messages, **tools, **_generation_settings(request)})
 
@@ -108,6 +110,32 @@ class ModelHooks:
         async with contextlib.aclosing(stream):
             whole = [event async for event in stream]
         return whole[-1] | {"text": "".join([event["text"] for event in whole])}
+
+
+async def _render_for_template(
+    request: Request, entries: Sequence[Entry], template: chat_template.Template
+) -> chat_template.FittedMessages:
+    """Return messages that `template` shows completely. The calls, and then the tools, become text if they must."""
+    parts = await assemble(request, entries, arrange=arrange, fingerprint=False)
+    messages = parts.items
+    SHAPE.add_trailing(request, messages, parts.trailing)
+    if parts.system:
+        messages.insert(0, {"role": "system", "content": parts.system})
+    messages = list(await request.hooks.enforce_alternation(turns=messages))
+    tools, profile = _select_tools(request, parts), request.profile
+    try:
+        fitted = await anyio.to_thread.run_sync(chat_template.fit_to_template, template, profile, messages, tools)
+    except ProviderError:
+        if not profile.calls_as_text and any("tool_calls" in message for message in messages):
+            profile = attrs.evolve(profile, calls_as_text=True)
+        elif tools:
+            profile = attrs.evolve(profile, tools_as_text=True)
+        else:
+            raise
+    else:
+        chat_template.report_changes(request, fitted, has_system=bool(parts.system))
+        return fitted
+    return await _render_for_template(attrs.evolve(request, profile=profile), entries, template)
 
 
 def _select_tools(request: Request, parts: Assembly) -> list[Json]:

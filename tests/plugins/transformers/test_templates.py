@@ -19,10 +19,11 @@ def refuse(condition):
 
 
 IN_TURNS = refuse("m.role != ['user', 'assistant'][loop.index0 % 2]")
+ALL_AS_TEXT = ["tools_as_text"] * 2  # one repair for the calls, and one for the tools
 TEMPLATES = {
     "takes all": (TOOLS + each(SAY + CALLS), []),
-    "ignores tools": (each(SAY + CALLS), ["tools_as_text"]),
-    "names tools and no more": ("{{ tools | map(attribute='function.name') | join }}" + each(SAY), ["tools_as_text"]),
+    "ignores tools": (each(SAY + CALLS), ALL_AS_TEXT),
+    "names tools and no more": ("{{ tools | map(attribute='function.name') | join }}" + each(SAY), ALL_AS_TEXT),
     "ignores calls": (TOOLS + each(SAY), ["tools_as_text"]),
     "skips results": (TOOLS + each("{% if m.role != 'tool' %}" + SAY + CALLS + "{% endif %}"), ["tools_as_text"]),
     "refuses two calls": (TOOLS + each(refuse("(m.tool_calls or [])[1:]") + SAY + CALLS), ["calls_separated"]),
@@ -39,7 +40,7 @@ TEMPLATES = {
         TOOLS + each(refuse("m.role == 'user' and not loop.first and loop.previtem.role == 'tool'") + SAY + CALLS),
         ["turns_merged", "filler_added"],
     ),
-    "only two roles in turns": (each(IN_TURNS + SAY), ["tools_as_text", "system_prompt_moved", "turns_merged"]),
+    "only two roles in turns": (each(IN_TURNS + SAY), [*ALL_AS_TEXT, "system_prompt_moved", "turns_merged"]),
 }
 HISTORY = [
     Message("user", "first words"),
