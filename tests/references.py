@@ -61,6 +61,8 @@ def _entry(name):
         return f"### {name}\n\n`{value!r}`, the text of a turn that is there only because the wire needs one."
     if name == "JSON_DEPTH":
         return f"### {name}\n\n`{value!r}`, the limit on how deeply JSON may be nested."
+    if name == "PORTABLE_OPTIONS":
+        return f"### {name}\n\n`{value!r}`, the options that every battery takes."
     if name == "COMMON_IMAGE_TYPES":
         return f"### {name}\n\n`{value!r}`, the `image_types` of most models' profiles."
     if isinstance(value, tuple):
