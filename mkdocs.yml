@@ -88,12 +88,18 @@ nav:
       - contributing.md
   - Look up:
       - options.md
-      - reference/types.md
-      - reference/hooks.md
-      - reference/toolkit.md
       - repairs.md
       - command-line.md
       - limits.md
       - performance.md
       - from-typescript.md
       - repository/CHANGELOG.md
+  - Reference:
+      - reference/types.md
+      - reference/options.md
+      - reference/profiles.md
+      - reference/providers.md
+      - reference/plugins.md
+      - reference/command-line.md
+      - reference/hooks.md
+      - reference/toolkit.md

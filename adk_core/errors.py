@@ -7,7 +7,10 @@ _E = TypeVar("_E", bound="ProviderError")
 
 
 class AdkError(Exception):
-    """The base class of the kit's errors. An error that ended a run has that run's `usage` and `conversation`."""
+    """The base class of the kit's errors. An error that ended a run has that run's `usage` and `conversation`.
+
+    None comes wrapped in an `ExceptionGroup`. An exception from your own hook or prompt function reaches you as it is.
+    """
 
     usage: Any = None
     conversation: Any = None
@@ -50,7 +53,7 @@ class UnsupportedMediaError(MediaError):
 
 
 class StepLimitError(AdkError):
-    """The run reached `max_steps`. `conversation` holds everything that the run did."""
+    """The run reached `max_steps`. `conversation` holds everything that the run did, and can take a new prompt."""
 
     def __init__(self, message: str, *, conversation: Any = None) -> None:
         super().__init__(message)
@@ -119,7 +122,7 @@ class ProviderError(AdkError):
 
 
 class RateLimitError(ProviderError):
-    """The provider is limiting the rate of requests or tokens."""
+    """The provider is limiting the rate of requests or tokens. It is raised once the retries are used up."""
 
 
 class QuotaError(ProviderError):
@@ -127,19 +130,22 @@ class QuotaError(ProviderError):
 
 
 class OverloadedError(ProviderError):
-    """The provider is overloaded or failing on its own side."""
+    """The provider is overloaded or failing on its own side. It is raised once the retries are used up."""
 
 
 class NetworkError(ProviderError):
-    """The provider could not be reached, or did not answer in time."""
+    """The provider could not be reached, or did not answer in time. It is raised once the retries are used up."""
 
 
 class StreamError(ProviderError):
-    """The reply was cut, stalled or garbled after it began."""
+    """The reply was cut, stalled or garbled after it began. Nothing of it is stored, and none of its tools runs."""
 
 
 class NoAnswerError(ProviderError):
-    """The response was empty, or stopped for tool calls but had none. It was charged for, but not stored."""
+    """The response was empty, or stopped for tool calls but had none. It was charged for, but not stored.
+
+    It is raised once the retries are used up.
+    """
 
 
 class ReasoningRefusedError(ProviderError):

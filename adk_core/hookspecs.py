@@ -49,6 +49,7 @@ from adk_core.values.tool import LateTool, Tool
 from adk_core.values.wire import HttpRequest, HttpResponse, SlotMachine, StreamDecoder
 
 Proceed = Callable[..., Awaitable[Any]]
+"""The type of a hook's argument `proceed`, which calls the rest of the chain."""
 
 # How a hook relates to the render cache: the cache holds the `"text"` or wire `"items"` that the hook returns, or
 # supplies the `"body"` that the hook sees. `render/cache.py` has the rules for each.

@@ -9,6 +9,7 @@ STORED_CONVERSATION_BYTES = 512 * MIB
 STORE_LOCK_SECONDS = 30.0
 STORE_LOCK_SECONDS_AFTER_CANCEL = 0.5  # long enough to outwait an ordinary write, so a finished result is saved
 JSON_DEPTH = 128
+"""The limit on how deeply JSON may be nested."""
 IMAGE_PIXELS = 80_000_000  # for an image that must be decoded, which takes four bytes a pixel
 SCHEMA_NODES = 50_000
 SCHEMA_BYTES = 16 * MIB

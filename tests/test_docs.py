@@ -6,14 +6,13 @@ import re
 import sys
 from pathlib import Path
 
-import attrs
 import pytest
 
-import adk_core
 from adk_core import ToolCall
 from adk_core.testing import ServerReply
-from tests import fakes
+from tests import fakes, surface
 from tests.plugins.transformers import extra
+from tests.references import api, render, source
 from tests.stores import cluster
 from tests.testing import ollama
 
@@ -120,26 +119,30 @@ def test_the_readme_and_the_site_list_every_page():
     assert [name for name in names if f"(docs/{name})" not in readme or f"- {name}\n" not in site] == []
 
 
-def exported(base):
-    values = {name: getattr(adk_core, name) for name in adk_core.__all__}
-    return {name for name, value in values.items() if base in getattr(value, "__mro__", ())[1:]}
+@pytest.mark.parametrize("module", surface.MODULES)
+def test_every_public_name_has_a_docstring(module):
+    # A package's own docstring describes its `battery`.
+    assert [name for name, each in source.exports(module).items() if not each.docstring and name != "battery"] == []
 
 
-def public_fields(kind):
-    return {field.name for field in attrs.fields(kind) if not field.name.startswith("_")}
+def undocumented_fields(cls):
+    """Return the fields that have no docstring of their own, and that the docstring of their class does not name."""
+    if not render.fields(cls):
+        return []
+    named = set(re.findall(r"`(\w+)", " ".join(each.docstring for each in (cls, *source.bases(cls)))))
+    return [
+        f"{cls.name}.{name}"
+        for name, (field, *_) in render.fields(cls).items()
+        if not field.docstring and name not in named
+    ]
 
 
-TABLES = {
-    "events": (["agents.md"], exported(adk_core.Event)),
-    "errors": (["agents.md"], exported(adk_core.AdkError)),
-    "options": (["options.md"], public_fields(adk_core.Options)),
-    "profile": (["profiles.md", "media.md"], public_fields(adk_core.ModelProfile)),
-    "tool": (["tools.md"], public_fields(adk_core.Tool) - {"parameters", "handler", "child"}),
-}
+@pytest.mark.parametrize("module", ["adk_core", "adk_core.battery", "adk_core.testing"])
+def test_every_public_field_of_the_core_is_documented(module):
+    assert [name for each in source.exports(module).values() for name in undocumented_fields(each)] == []
 
 
-@pytest.mark.parametrize("table", TABLES)
-def test_a_table_lists_all_that_there_is(table):
-    pages, names = TABLES[table]
-    first_cells = "".join(re.findall(r"^\|[^|]*", "".join(prose(ROOT / "docs" / page) for page in pages), re.MULTILINE))
-    assert names and {name for name in names if f"`{name}`" not in first_cells} == set()
+def test_every_option_and_every_field_of_a_profile_has_a_docstring_of_its_own():
+    classes = [*api.options_classes(), *(source.find("adk_core", name) for name in ("Retry", "ModelProfile"))]
+    fields = {f"{cls.name}.{name}": field for cls in classes for name, (field, *_) in render.fields(cls).items()}
+    assert fields and [name for name, field in fields.items() if not field.docstring] == []

@@ -123,7 +123,7 @@ def test_the_manual_lists_exactly_the_repair_codes():
 
 
 def test_the_generated_pages_are_up_to_date():
-    stale = [path.name for path, write in references.PAGES.items() if path.read_text(encoding="utf-8") != write()]
+    stale = [path.name for path, text in references.generate().items() if path.read_text(encoding="utf-8") != text]
     assert stale == [], "run: python -m tests.references"
 
 

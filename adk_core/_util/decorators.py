@@ -13,14 +13,7 @@ _mark_specification = pluggy.HookspecMarker(PROJECT)
 
 
 class _HookimplMarker:
-    """Marks a function as the implementation of a hook. It takes pluggy's options and four more.
-
-    `pure=True` promises that the result depends only on the arguments, the model and the options. `inherit` says
-    whether the implementation also runs for the agent's children and hand-offs. By default it does, except for the
-    hooks that define one agent, such as `provide_tools` and `render_system_prompt`. `trylate=True` runs it after the
-    unmarked implementations of every agent's plugins, and before those marked `trylast`. `readonly=True` promises never
-    to change `body`, which spares `open_reply` a copy of it.
-    """
+    """The type of `hookimpl`. It takes pluggy's options and four more."""
 
     project_name = PROJECT
 
@@ -64,6 +57,18 @@ class _HookimplMarker:
 
 
 hookimpl = _HookimplMarker()
+"""Marks a function or method as the implementation of the hook of its name. Use it bare, or with these options:
+
+- `specname` names the hook, if the function has another name.
+- `optionalhook=True` allows a hook that no plugin of the agent declares.
+- `tryfirst=True` and `trylast=True` run it before or after the unmarked implementations. `trylate=True` runs it after
+  the unmarked implementations of every agent's plugins, and before those marked `trylast`.
+- `wrapper=True` marks a generator that yields once to run the rest of the chain, as in pluggy.
+- `pure=True` promises that the result depends only on the arguments, the model and the options.
+- `inherit` says whether it also runs for the agent's children and hand-offs. By default it does, except for the hooks
+  that define one agent, such as `provide_tools` and `render_system_prompt`.
+- `readonly=True` promises never to change `body`, which spares `open_reply` a copy of it.
+"""
 
 
 def hookspec(function: _F) -> _F:

@@ -13,6 +13,7 @@ from adk_core import limits
 from adk_core.errors import ConversationError
 
 Json = dict[str, Any]
+"""A JSON object, as a dict."""
 
 TOO_DEEP = f"JSON is nested deeper than the limit of {limits.JSON_DEPTH} levels"
 

@@ -10,7 +10,7 @@ import attrs
 
 @attrs.frozen
 class Range:
-    """Inclusive bounds for a numeric option: `Annotated[float, Range(0, 2)]`."""
+    """The inclusive `minimum` and `maximum` of a numeric option, as in `Annotated[float, Range(0, 2)]`."""
 
     minimum: float
     maximum: float = math.inf

@@ -35,9 +35,12 @@ class Artifact:
     """
 
     id: str = attrs.field(validator=is_a(str))
+    """The id by which the model names the artifact in a query."""
     size: int
     lines: int
+    """The number of lines in the text."""
     kind: ArtifactKind = attrs.field(validator=one_of(ArtifactKind))
+    """The format of the text, which decides the queries that are offered for it."""
     data: bytes | None = attrs.field(default=None, repr=False, validator=is_a(bytes, NoneType))
     preview: tuple[str, ...] | None = attrs.field(default=None, repr=False, eq=False)
 

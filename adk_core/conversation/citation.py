@@ -21,10 +21,14 @@ class Citation:
 
     url: str | None = attrs.field(default=None, validator=_optional_text)
     title: str | None = attrs.field(default=None, validator=_optional_text)
+    """The title of the source."""
     quote: str | None = attrs.field(default=None, validator=_optional_text)
     file_id: str | None = attrs.field(default=None, validator=_optional_text)
+    """The provider's id for the source, if that is an uploaded file."""
     start: int | None = attrs.field(default=None, validator=is_a(int, NoneType))
+    """The index of the first character of the text that the source supports."""
     end: int | None = attrs.field(default=None, validator=is_a(int, NoneType))
+    """The index after the last character of that text."""
     label: str | None = attrs.field(default=None, validator=_optional_text)
 
     def __attrs_post_init__(self) -> None:

@@ -45,7 +45,9 @@ class _Entry:
     """The fields that every kind of entry has."""
 
     key: str = attrs.field(factory=new_key, repr=False)
+    """The entry's unique key, which is random by default."""
     created_at: datetime = attrs.field(factory=_now, repr=False, validator=is_a(datetime))
+    """When the entry was made."""
     response_key: str | None = attrs.field(default=None, repr=False)
     """A key that all entries of one model response share."""
     provider_data: dict[str, Json] = attrs.field(factory=dict, repr=False, hash=False, validator=json_object)
@@ -76,11 +78,15 @@ class Message(_Entry):
     """
 
     role: Role = attrs.field(validator=one_of(Role))
+    """Whether a user or an assistant wrote the message."""
     text: str = attrs.field(validator=_text)
+    """What the message says."""
     attachments: tuple[Media, ...] = attrs.field(default=(), kw_only=True, converter=_to_attachments)
+    """The files that come with the message."""
     identity: str | None = attrs.field(default=None, kw_only=True, validator=_optional_text)
     kind: MessageKind = attrs.field(default="text", kw_only=True, validator=one_of(MessageKind))
     citations: tuple[Citation, ...] = attrs.field(default=(), kw_only=True, converter=_to_citations, repr=False)
+    """The sources that support parts of `text`."""
 
 
 @final
@@ -89,7 +95,9 @@ class Thought(_Entry):
     """A model's reasoning. `payload` is opaque, and is sent only on the wire whose tag is `replay_compatibility`."""
 
     text: str = attrs.field(validator=_text)
+    """The readable reasoning, or its summary. It may be empty."""
     identity: str | None = attrs.field(default=None, kw_only=True, validator=_optional_text)
+    """The identity of the agent that reasoned."""
     payload: Json | None = attrs.field(
         default=None, kw_only=True, repr=False, hash=False, validator=attrs.validators.optional(json_object)
     )
@@ -112,8 +120,10 @@ class ToolCall(_Entry):
 
     id: str = attrs.field(validator=_text)
     name: str = attrs.field(validator=_text)
+    """The name of the tool."""
     arguments: Json = attrs.field(factory=dict, converter=_accept_any, hash=False)
     identity: str | None = attrs.field(default=None, kw_only=True, validator=_optional_text)
+    """The identity of the agent that made the call."""
     problem: str | None = attrs.field(default=None, kw_only=True, validator=_optional_text)
     raw_arguments: str | None = attrs.field(default=None, kw_only=True, repr=False, validator=_optional_text)
 
@@ -165,8 +175,11 @@ class ToolResult(_Entry):
 
     call_id: str = attrs.field(validator=_text)
     content: Part | tuple[Part, ...] = attrs.field(converter=_to_content)
+    """What the model gets: text, media, an artifact, or several of these."""
     is_error: bool = attrs.field(default=False, kw_only=True, validator=is_a(bool))
+    """Whether the model is told that the call failed."""
     trusted: bool = attrs.field(default=False, kw_only=True, validator=is_a(bool))
+    """Whether the content is marked as trusted for the model."""
     call_key: str | None = attrs.field(default=None, kw_only=True, repr=False)
 
     @property
@@ -182,7 +195,10 @@ class Opaque(_Entry):
 
     wire: str = attrs.field(validator=_text)
     data: Json = attrs.field(repr=False, hash=False, validator=json_object)
+    """The part, as the provider sent it."""
     identity: str | None = attrs.field(default=None, kw_only=True, validator=_optional_text)
+    """The identity of the agent whose response it is in."""
 
 
 Entry = Message | Thought | ToolCall | ToolResult | Opaque
+"""Any item of a conversation's history."""

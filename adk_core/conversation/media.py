@@ -57,7 +57,7 @@ def _guess_mime_type(name: str | None, data: object = None) -> str:
 
 @attrs.frozen
 class StandIn:
-    """Text that can replace media, such as a transcript. `trust_tier` says how far the text's author is trusted."""
+    """A `text` that can replace media, such as a transcript. `trust_tier` says how far its author is trusted."""
 
     text: str = attrs.field(validator=is_a(str, error=MediaError))
     trust_tier: TrustTier = attrs.field(default="first-party", kw_only=True, validator=one_of(TrustTier, MediaError))
@@ -112,12 +112,16 @@ class Media:
     url: str | None = attrs.field(default=None, repr=False, validator=_optional_text)
     file_id: str | None = attrs.field(default=None, validator=_optional_text)
     provider: str | None = attrs.field(default=None, validator=_optional_text)
+    """The provider that has the file `file_id`. If it is set, no other provider is sent that id."""
     filename: str | None = attrs.field(default=None, validator=_optional_text)
+    """The file's name, which the model is told."""
     trust_tier: TrustTier = attrs.field(default="first-party", validator=one_of(TrustTier, MediaError))
+    """Where the media comes from. Unless it is `"first-party"`, the model is told not to trust it."""
     modality_hazard: ModalityHazard = attrs.field(validator=one_of(ModalityHazard, MediaError))
     stash: Mapping[str, StandIn] = attrs.field(factory=dict, converter=_to_stash)
     charset: str | None = attrs.field(default=None, repr=False, validator=_optional_text)
-    reference: MediaReference | None = attrs.field(default=None, repr=False)  # Internal.
+    reference: MediaReference | None = attrs.field(default=None, repr=False)
+    """Internal. It says where a store holds the bytes."""
     _digest: str | None = attrs.field(default=None, init=False, repr=False)
 
     @modality_hazard.default

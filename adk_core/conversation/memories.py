@@ -30,6 +30,7 @@ class Memory:
     """
 
     text: str = attrs.field(validator=is_a(str))
+    """The fact, as the model reads it."""
     trust_tier: TrustTier = attrs.field(default="first-party", kw_only=True, validator=one_of(TrustTier))
     id: str | None = attrs.field(default=None, kw_only=True, validator=is_a(str, NoneType))
     created_at: datetime | None = attrs.field(default=None, kw_only=True, validator=is_a(datetime, NoneType))
@@ -45,6 +46,7 @@ class Retrievable:
     """
 
     text: str = attrs.field(validator=is_a(str))
+    """The passage, as the model reads it."""
     trust_tier: TrustTier = attrs.field(default="third-party-private", kw_only=True, validator=one_of(TrustTier))
     source: str | None = attrs.field(default=None, kw_only=True, validator=is_a(str, NoneType))
     id: str | None = attrs.field(default=None, kw_only=True, validator=is_a(str, NoneType))

@@ -3,6 +3,7 @@
 from typing import Literal, get_args
 
 TrustTier = Literal["first-party", "third-party-public", "third-party-private"]
+"""Where content comes from: from you or your user, from a public source, or from another party's private data."""
 TRUST_TIERS: tuple[TrustTier, ...] = get_args(TrustTier)  # most trusted first
 
 

@@ -83,16 +83,32 @@ _NOT_FOR = {
 class Agent(Configured, Generic[Output]):
     """A model with its prompt, tools and plugins. One agent serves any number of conversations at once.
 
-    `model` is `battery:model-id`. `system_prompt` and each of `standing_instructions` is text, or a function of the
-    request. `options` is an instance of the battery's options class, or a mapping of its fields. `max_steps` limits
-    the model calls for one prompt. An invalid answer is sent back at most `output_retries` times.
-    `installed_plugins` allows only the installed plugins that it names, and `batteries` adds batteries that are not
-    installed. `session` replaces the agent's own connection pool, which `async with` or `aclose` closes.
+    - `model` is `battery:model-id`. The id may contain further colons.
+    - `name` and `description` are what other agents know this one by. It can hand a conversation to any agent in
+      `handoffs`.
+    - `system_prompt` and each of `standing_instructions` is text, or a function of the request that is called for each
+      step.
+    - `tools` are the tools that the model may call, and `plugins` are functions or objects that implement hooks.
+    - `options` is an instance of the battery's options class, or a mapping of its fields. See
+      `docs/reference/options.md`.
+    - `max_steps` limits the model calls for one prompt, across all its approvals and restarts. Past it, the run raises
+      `StepLimitError`.
+    - `output_type` is the type of the answer, by default text. An invalid answer is sent back to the model at most
+      `output_retries` times.
+    - `installed_plugins` names the installed plugins that may apply. By default all do.
+    - `batteries` adds batteries that are not installed, by name.
+    - `session` replaces the agent's own connections, which `async with` or `aclose` closes. The agent never closes your
+      session, which works only on the event loop that made it.
 
-    Other agents know this one by `name` and `description`. It can hand a conversation to any agent in `handoffs`.
+    Each method that takes `**call` also takes these, for that call alone:
 
-    Each method also takes these, for that call alone: `deps`, any object for prompts, hooks and tools; `tools` and
-    `plugins`, which are added to the agent's; `options`, a mapping of changes; and `output_type`.
+    - `deps` is any object of yours. Prompt functions, hooks and tools can read it.
+    - `tools` and `plugins` are added to the agent's.
+    - `options` is a mapping of changes, in which `headers`, `retry` and `profile` are merged key by key.
+    - `output_type` replaces the agent's.
+
+    A call that brings tools, plugins or options begins with empty caches. `with_plugins` avoids that. The agent's
+    arguments can be read from it, as in `agent.max_steps`.
     """
 
     def __init__(

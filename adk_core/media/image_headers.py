@@ -86,6 +86,7 @@ _READERS: dict[str, Callable[[bytes], Size | None]] = {
     "image/webp": _webp,
 }
 COMMON_IMAGE_TYPES = tuple(_READERS)
+"""The MIME types of PNG, JPEG, GIF and WebP, which are the `image_types` of most models."""
 
 
 def image_size(data: bytes, mime_type: str) -> Size | None:

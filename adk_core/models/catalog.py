@@ -87,6 +87,7 @@ CLAUDE_MODELS = (
     Row(rf"{_CLAUDE}4[.-][78]\b", sampling="never", reasoning_efforts=("none", *_LOW_TO_MAX)),
     Row(r"claude-(3(?![.-]7)|instant|v?[12]\b)", sampling="always", reasons_by_default=False, reasoning_efforts=()),
 )
+"""The `ModelRow`s for Anthropic's Claude models, to put in a `ModelTable`."""
 
 _GPT = r"(^|[/.:])(chat)?gpt-"
 _O_SERIES = r"(^|[/:])o[134]\b"
@@ -140,6 +141,7 @@ OPENAI_MODELS = (
     Row(_O_SERIES, reasoning_efforts=_LOW_TO_HIGH),
     Row(rf"{_GPT}([34]|5-chat)", sampling="always", reasons_by_default=False, reasoning_efforts=()),
 )
+"""The `ModelRow`s for OpenAI's models, to put in a `ModelTable`."""
 
 _MISTRAL = r"mistral|mixtral|ministral|magistral|codestral|devstral|pixtral|voxtral"
 
@@ -242,3 +244,5 @@ COMPATIBLE_MODELS = (
     Row(r":(\d+(\.\d+)?b|latest)\b|gguf", schema_dialect="grammar"),
     Row(host=r":(11434|1234)$", schema_dialect="grammar"),
 )
+"""The `ModelRow`s for DeepSeek, Grok, GLM, Kimi, MiniMax, Mistral, Gemini, Gemma and gpt-oss, and for the rules of
+hosts such as Groq and OpenRouter. They include `CHAT_TEMPLATES`."""

@@ -47,3 +47,4 @@ CHAT_TEMPLATES = (
     ),
     _family(r"minimax-m[2-9]", *template_markers.THINK, *template_markers.MINIMAX),
 )
+"""The `ModelRow`s that give each family of models its `template_markers`."""

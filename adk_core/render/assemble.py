@@ -34,7 +34,9 @@ class Assembly:
 
     system: str
     tools: list[Json]
+    """The declarations of the tools, in the wire's form."""
     tool_choice: ToolChoice | None
+    """Whether the model may or must call a tool, or `None` if no choice is to be sent."""
     items: list[Json]
     trailing: str
 

@@ -26,7 +26,7 @@ _log = logging.getLogger("adk_core")
 
 @attrs.frozen
 class ToolDeclaration:
-    """A tool with the name and schema that go on the wire. `strict` is whether that schema can be enforced."""
+    """A tool's `name`, `description` and `schema` as they go on the wire. `strict` is whether it can be enforced."""
 
     name: str
     description: str
@@ -36,7 +36,8 @@ class ToolDeclaration:
 
 @attrs.frozen
 class ToolChoice:
-    """Whether the model may or must call a tool. `name` is the wire name of the tool that the mode `"tool"` forces."""
+    """`mode` says whether the model may or must call a tool. `name` is the wire name of the tool that
+    `"tool"` forces."""
 
     mode: Literal["auto", "none", "required", "tool"]
     name: str = attrs.field(default="", kw_only=True)

@@ -19,6 +19,7 @@ from adk_core.values.request import Request
 
 # Providers reject blank text, so a filler is the visible text that says the least.
 FILLER = "."
+"""The text of a turn that is there only because the wire needs one."""
 
 
 def _never(block: Json) -> bool:
@@ -43,14 +44,19 @@ class TurnShape:
 
     text_block: Callable[[str], Any]
     user: str = "user"
+    """The wire's name for the user's role."""
     assistant: str = "assistant"
+    """The wire's name for the model's role."""
     parts_key: str = "content"
+    """The key under which a turn has its blocks."""
     make_turn: Callable[[str, list[Any]], Json] | None = None
     trailing_role: str | None = None
     user_may_repeat: bool = False
     is_result: Callable[[Json], bool] = _never
+    """Returns whether a block is a tool's result."""
     is_reasoning: Callable[[Json], bool] = _never
     is_document: Callable[[Json], bool] = _never
+    """Returns whether a block is a document."""
     tools_item: Callable[[list[Json]], Json] | None = None
 
     def role_of(self, request: Request, message: Message) -> str:

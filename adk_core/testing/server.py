@@ -28,8 +28,11 @@ class ServerReply:
 
     body: bytes = attrs.field(converter=_as_bytes)
     status: int = attrs.field(default=200, kw_only=True)
+    """The HTTP status."""
     content_type: str = attrs.field(default="application/json", kw_only=True)
+    """The value of the header `Content-Type`."""
     headers: Mapping[str, str] = attrs.field(factory=dict, kw_only=True)
+    """Further headers."""
     chunk_size: int | None = attrs.field(default=None, kw_only=True)
     cut_at: int | None = attrs.field(default=None, kw_only=True)
     stall_at: int | None = attrs.field(default=None, kw_only=True)
@@ -42,7 +45,10 @@ class ServerReply:
 
 @attrs.frozen(kw_only=True)
 class ReceivedRequest:
-    """A request that a `LoopbackServer` received. `path` includes the query, and header names are in lower case."""
+    """A request that a `LoopbackServer` received, with its raw `body`.
+
+    `path` includes the query, and the names in `headers` are in lower case.
+    """
 
     path: str
     headers: Mapping[str, str] = attrs.field(repr=False)

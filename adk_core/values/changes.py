@@ -34,10 +34,14 @@ class Change:
     """
 
     plugin: str
+    """The name of the plugin."""
     hook: str
+    """The name of the hook."""
     kind: ChangeKind
     step: int
+    """The number of the step in which the hook was called."""
     edits: tuple[Edit, ...] = ()
+    """The values that were changed."""
     subject: str = ""
     """What the hook was called for, such as a tool's name. It may be empty."""
     location: str = ""

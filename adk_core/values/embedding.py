@@ -28,5 +28,8 @@ class EmbeddingResult:
 
     vectors: list[list[float]] = attrs.field(repr=False)
     usage: Usage
+    """The tokens of all requests together."""
     charges: tuple[Charge, ...]
+    """The usage of each request, from which the cost can be computed."""
     repairs: tuple[Repair, ...]
+    """The changes that were made to the requests."""

@@ -47,7 +47,8 @@ def _agent_field() -> Any:
 
 
 class Event:
-    """The base class of everything that a stream yields.
+    """The base class of everything that a stream yields. Later versions may add kinds, so ignore any that you do not
+    know.
 
     `agent` is the name of the agent that produced the event, or `None` if that agent has no name.
     """
@@ -57,7 +58,10 @@ class Event:
     agent: str | None = None
 
     def to_dict(self) -> Json:
-        """Return the event as a dict of JSON values, with its kind under `"type"`."""
+        """Return the event as a dict of JSON values, with its kind under `"type"`, such as `"text_delta"`.
+
+        Provider data and the bodies of media and artifacts are left out.
+        """
         event: Any = self  # A plugin's own kind of event need not be an attrs class.
         fields = attrs.asdict(event, recurse=False) if attrs.has(type(event)) else vars(event)
         stated = {name: value for name, value in fields.items() if name not in _OPTIONAL_FIELDS or value}
@@ -72,7 +76,7 @@ class Event:
 # Deltas are not frozen, because one is created for each token and frozen classes are slower to create.
 @attrs.define(weakref_slot=False)
 class TextDelta(Event):
-    """A piece of the response's visible text."""
+    """`text` is the next piece of the response's visible text."""
 
     type = "text_delta"
     text: str
@@ -81,7 +85,7 @@ class TextDelta(Event):
 
 @attrs.define(weakref_slot=False)
 class RefusalDelta(Event):
-    """A piece of the text with which the model refuses the task."""
+    """`text` is the next piece of the words with which the model refuses the task."""
 
     type = "refusal_delta"
     text: str
@@ -90,7 +94,7 @@ class RefusalDelta(Event):
 
 @attrs.define(weakref_slot=False)
 class ReasoningDelta(Event):
-    """A piece of the model's readable reasoning."""
+    """`text` is the next piece of the model's readable reasoning."""
 
     type = "reasoning_delta"
     text: str
@@ -99,7 +103,7 @@ class ReasoningDelta(Event):
 
 @attrs.define(weakref_slot=False)
 class ArgumentsDelta(Event):
-    """A piece of the JSON arguments of a tool call.
+    """`text` is the next piece of the JSON arguments of a tool call.
 
     `call_id` and `name` are as the provider sent them, so they may differ from those of the stored call.
     """
@@ -151,24 +155,29 @@ class RepairReported(Event):
 
 @attrs.frozen(kw_only=True)
 class StepFinished(Event):
-    """A model call and its tool calls have finished. `usage` is that of this model call alone.
-
-    `prefix_break` names the first thing that changed since the previous request, which explains a miss of the
-    provider's cache. It is `None` if nothing changed.
-    """
+    """A model call and its tool calls have finished."""
 
     type = "step_finished"
     step: int
+    """The number of the step. A prompt's first step is 1."""
     stop_reason: StopReason
+    """Why the model's response ended."""
     usage: Usage
+    """The tokens of this model call alone."""
     model: str
+    """The `battery:model-id` that responded."""
     prefix_break: str | None = None
+    """The first thing that changed since the previous request, which explains a miss of the provider's cache. It is
+    `None` if nothing changed."""
     agent: str | None = _agent_field()
 
 
 @attrs.frozen(kw_only=True)
 class StepRestarted(Event):
-    """The provider's stream broke, and the step starts again. Discard the step's deltas so far, as none is stored."""
+    """The provider's stream broke, and `step` starts again. Discard the step's deltas so far, as none is stored.
+
+    This happens only with the option `restart_steps`.
+    """
 
     type = "step_restarted"
     step: int
@@ -177,7 +186,10 @@ class StepRestarted(Event):
 
 @attrs.frozen
 class CustomEvent(Event):
-    """An event that a plugin or a tool emits for the stream's consumer. `to_json` needs `data` to be JSON values."""
+    """An event that a plugin or a tool emits for the stream's consumer, under a `name` of its choice.
+
+    `to_json` needs `data` to be JSON values.
+    """
 
     type = "custom_event"
     name: str
@@ -213,6 +225,7 @@ def from_agent(event: Event, name: str | None) -> Event:
 
 
 Delta = TextDelta | RefusalDelta | ReasoningDelta | ArgumentsDelta
+"""Any event that is a piece of a response. With the option `stream=False`, each entry comes as one piece."""
 
 
 class DeltaTransformer(Protocol):

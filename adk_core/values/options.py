@@ -35,8 +35,9 @@ Seconds = Annotated[float, Range(0.001)]
 EffortLevel = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 EFFORT_LEVELS: tuple[str, ...] = get_args(EffortLevel)
-# The options that mean the same on every battery. Whether sampling is possible depends on those before it.
+# The sampling options come last, because whether they are possible depends on the others.
 PORTABLE_OPTIONS = ("max_tokens", "stop_sequences", "web_search", "reasoning_effort", "temperature", "top_p")
+"""The names of the options that mean the same on every battery."""
 
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 
@@ -67,16 +68,28 @@ class NamedTool(TypedDict):
 class Retry:
     """How a failed model call is retried.
 
-    `max_attempts` includes the first attempt. The wait between attempts grows from `base_delay` to at most `max_delay`
-    seconds. `statuses` are the HTTP statuses that are retried.
+    Besides `statuses`, the kit retries failed connections, broken streams, and rate limits or overload that are
+    reported inside a stream. It never retries a `QuotaError` or a `ContextOverflowError`. Once a delta has reached the
+    caller of `stream`, it retries only with the option `restart_steps`.
     """
 
     max_attempts: Annotated[int, Range(1)] = 3
+    """The number of attempts for one model call, including the first."""
     base_delay: Annotated[float, Range(0)] = 0.5
+    """The seconds to wait before the first retry. Each further wait is twice as long, and jitter shortens any wait by
+    up to half."""
     max_delay: Annotated[float, Range(0)] = 30
+    """The longest wait in seconds, unless the provider asks for more.
+
+    A retry never comes sooner than the header `Retry-After`, `retry-after-ms` or `x-amz-retry-after` says, and jitter
+    adds up to a quarter to that time. If the header asks for more than both 120 seconds and `max_delay`, the error is
+    raised instead, with that time in its `retry_after`.
+    """
     statuses: tuple[Annotated[int, Range(400, 599)], ...] = attrs.field(
         default=(408, 409, 429, *range(500, 600)), repr=False
     )
+    """The HTTP statuses that are retried, by default 408, 409, 429 and 500 to 599. A reply's header `x-should-retry`
+    takes precedence."""
 
 
 def clean_header_value(value: str, what: str) -> str:
@@ -125,10 +138,128 @@ class _RecordsGiven:
 class Options(_RecordsGiven):
     """The options that every battery has, and the base class of each battery's own options.
 
-    `docs/options.md` describes the fields. A subclass must be a frozen, keyword-only attrs class. Each field is
-    validated against its annotation. Override `check` for rules that involve several fields.
+    Options are validated when the agent is built, and no value is converted to another type. A model's profile can
+    overrule a default, but never a value that you have set.
+
+    The first six options are *portable*: they mean the same on every battery, and none is sent unless you set it. If
+    the model's profile says that it lacks one, that is an `OptionsError` before anything is sent.
+
+    A subclass must be a frozen, keyword-only attrs class. Each field is validated against its annotation.
     """
 
+    # --- Portable options
+    max_tokens: Annotated[int, Range(1)] | None = None
+    """The limit on the tokens of one response, including its reasoning."""
+    temperature: Annotated[float, Range(0, 2)] | None = None
+    """How random the sampling is. Claude and Bedrock take at most 1. Many models take this option and `top_p` only
+    while they do not reason, or not at all."""
+    top_p: Annotated[float, Range(0, 1)] | None = None
+    """The model samples only from the likeliest tokens whose probabilities add up to this."""
+    stop_sequences: Sequence[str] | None = None
+    """The answer ends before the first of these strings that it contains. If the server takes none, or too few, the kit
+    cuts the answer itself, and the rest is still written and billed."""
+    reasoning_effort: EffortLevel | str | None = None
+    """How much the model reasons. It is sent as a level or as a thinking budget, and the model must have that level."""
+    web_search: bool | None = None
+    """`True` turns on the provider's own web search. To configure the search, put its tool in the battery's option
+    `hosted_tools` instead."""
+
+    # --- Connection
+    api_key: str | None = attrs.field(default=None, repr=False)
+    """The key for the provider, or `""` for no key. White space around it is dropped. By default it is read from the
+    provider's environment variable, but only for requests to the provider's own address."""
+    base_url: str | None = attrs.field(default=None, repr=_without_query)
+    """The server's address, as the provider's SDK takes it. By default it is the provider's. A query in it is added to
+    each request, and redirects are never followed."""
+    headers: Mapping[str, str] = attrs.field(factory=dict, repr=False)
+    """HTTP headers for every request. They replace the battery's headers of the same name, and an empty value removes
+    one."""
+    stream: bool = True
+    """Whether the provider is asked for a stream. `Agent.run` and `Agent.stream` work either way."""
+    request_timeout: Seconds = 600
+    """The seconds to wait for a whole unstreamed reply, or for a stream to bring anything but keep-alives."""
+    stream_idle_timeout: Seconds = 300
+    """The seconds of silence that are allowed before or within a stream. A stream that keeps coming is never cut."""
+    retry: Retry = Retry()
+    """How failed model calls are retried. It is a `Retry`, or a mapping of its fields."""
+    restart_steps: bool = False
+    """Whether a stream that breaks after some deltas is retried, or falls back to another model. The stream then yields
+    `StepRestarted`, and the broken attempt still counts toward the cost."""
+
+    # --- The prompt
+    bucket_order: Sequence[Bucket] = ("standing_instructions", "memories", "retrievables", "timeline")
+    """The order of the parts of a request. `"timeline"` is the history, and must be present. Buckets before it follow
+    the system prompt, and a bucket that is left out is not sent."""
+    self_identity: str = "assistant"
+    """The identity under which this agent's entries are stored, which tells them from other agents' entries. If the
+    agent has a `name`, that is the default."""
+    former_identities: Sequence[str] = ()
+    """Other identities whose entries count as this agent's own, for example after it was renamed."""
+    thought_surfacing: Literal["all-self", "latest-self", "all"] = "all-self"
+    """Which earlier thoughts go back to the model: all of its own, only its latest, or those of other agents too.
+    `"latest-self"` drops no signed thought, because that would invalidate the later ones."""
+    replay_compatibility: Sequence[str] | None = None
+    """The wires whose opaque data, such as signed reasoning, may be sent back. By default that is the battery's own
+    wire, and `[]` sends none."""
+
+    # --- Media
+    unsupported_media: Literal["throw", "fallback-stash", "synthetic-description"] = _IMPLICIT_THROW
+    """What happens to media that the model cannot take.
+
+    - `"throw"` raises `UnsupportedMediaError`.
+    - `"synthetic-description"` sends the file's name, type and size instead.
+    - `"fallback-stash"` sends a stand-in from the media's `stash`, or else that description.
+
+    Unless you set the option, only a file in the user's newest message raises, and only for its type or size. Other
+    media is described, as are a damaged image and an image for a model that takes none.
+    """
+    stash_keys: Sequence[str] = ("transcript", "caption", "description")
+    """The keys of a media's `stash` in which `"fallback-stash"` looks for a stand-in, in order."""
+
+    # --- Long conversations
+    context_window: Annotated[int, Range(1)] | None = None
+    """The limit on the tokens of a request, without its answer. Set it below the model's window by the room that you
+    want for the answer."""
+    context_overflow: Literal["throw", "trim", "summarise"] = "throw"
+    """What happens to a request that is too long. `"throw"` raises `ContextOverflowError`, `"trim"` leaves out the
+    oldest exchanges, and `"summarise"` sends a summary in their place.
+
+    Without `context_window`, the last two take the window from the model's profile, and `"throw"` counts no tokens.
+    """
+    token_encoding: str | None = None
+    """The name of the tiktoken encoding that counts tokens. By default it is `"o200k_base"`, but tokens are only
+    estimated for a self-hosted model, and where the provider's own counts correct the estimate."""
+    spool_store: SpoolStore = MemorySpool()  # noqa: RUF009 (it is frozen and holds nothing)
+    """Where the text of artifacts is stored. The default leaves it in the conversation."""
+    spool_threshold: Annotated[int, Range(1)] = 16_000
+    """A tool's result of more characters than this becomes an artifact, which the model can query."""
+    clear_results: bool | None = None
+    """Whether old tool results are cleared from requests, so that they are not billed at every step. By default they
+    are cleared only if a plugin such as `Workspace` asks for it. See `docs/clearing.md`."""
+
+    # --- Tool calls and replies
+    tool_choice: Literal["auto", "none", "required"] | NamedTool | None = None
+    """Whether the model may, must not or must call a tool. `{"name": "my_tool"}` forces that tool. A call is forced
+    only in a prompt's first step, since the model could otherwise never answer."""
+    strict_tool_choice: bool = False
+    """Whether it is an `OptionsError` to force a tool that is not offered at every step, such as an artifact's.
+    Otherwise it is a logged warning."""
+    inline_reasoning: bool | Literal["opened"] = False
+    """Whether `<think>` blocks in the text become reasoning. Use `"opened"` if the chat template opens the block
+    itself. Unless you set this, the model's profile decides."""
+    local_tool_call_parser: ParserName | Callable[..., Any] | None = None
+    """The format in which to find tool calls that the server has left in the text, or a function that finds them.
+    `None` finds none. Unless you set this, it is `"auto"` for a model whose profile has `inline_tool_calls`. See
+    `docs/tool-call-parsers.md`."""
+
+    # --- Anything else
+    profile: Mapping[str, Any] | None = None
+    """Values that replace fields of the model's `ModelProfile`."""
+    extra_body: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
+    """Fields for the request body that no option covers. They are merged into the body, object by object. A field that
+    the battery computes is an `OptionsError`."""
+
+    # --- For plugins and batteries
     computed_fields: ClassVar[frozenset[str]] = frozenset()
     """The body fields that the battery computes, which `extra_body` may not set."""
     address_fields: ClassVar[tuple[str, ...]] = ("base_url",)
@@ -139,41 +270,6 @@ class Options(_RecordsGiven):
     """The portable options that the battery sends. The others are errors, unless its class declares the field again."""
     wire_spellings: ClassVar[Mapping[str, tuple[str, ...]]] = {}
     """For a portable option, the battery's own options that set the same thing. A dot names a key of a mapping."""
-
-    max_tokens: Annotated[int, Range(1)] | None = None
-    temperature: Annotated[float, Range(0, 2)] | None = None
-    top_p: Annotated[float, Range(0, 1)] | None = None
-    stop_sequences: Sequence[str] | None = None
-    reasoning_effort: EffortLevel | str | None = None
-    web_search: bool | None = None
-
-    api_key: str | None = attrs.field(default=None, repr=False)
-    base_url: str | None = attrs.field(default=None, repr=_without_query)
-    headers: Mapping[str, str] = attrs.field(factory=dict, repr=False)
-    stream: bool = True
-    request_timeout: Seconds = 600
-    stream_idle_timeout: Seconds = 300
-    retry: Retry = Retry()
-    restart_steps: bool = False
-    bucket_order: Sequence[Bucket] = ("standing_instructions", "memories", "retrievables", "timeline")
-    self_identity: str = "assistant"
-    former_identities: Sequence[str] = ()
-    thought_surfacing: Literal["all-self", "latest-self", "all"] = "all-self"
-    replay_compatibility: Sequence[str] | None = None
-    unsupported_media: Literal["throw", "fallback-stash", "synthetic-description"] = _IMPLICIT_THROW
-    stash_keys: Sequence[str] = ("transcript", "caption", "description")
-    context_window: Annotated[int, Range(1)] | None = None
-    context_overflow: Literal["throw", "trim", "summarise"] = "throw"
-    token_encoding: str | None = None
-    spool_store: SpoolStore = MemorySpool()  # noqa: RUF009 (it is frozen and holds nothing)
-    spool_threshold: Annotated[int, Range(1)] = 16_000
-    clear_results: bool | None = None
-    tool_choice: Literal["auto", "none", "required"] | NamedTool | None = None
-    strict_tool_choice: bool = False
-    inline_reasoning: bool | Literal["opened"] = False
-    local_tool_call_parser: ParserName | Callable[..., Any] | None = None
-    profile: Mapping[str, Any] | None = None
-    extra_body: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
 
     def __attrs_post_init__(self) -> None:
         for name, (kind, default) in _fields(type(self)).items():

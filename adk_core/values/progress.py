@@ -36,15 +36,19 @@ class Progress:
     step: int = 0
     """The number of steps whose model call is done."""
     usage: Usage = _NO_USAGE
+    """The tokens of the run so far."""
     repairs: tuple[Repair, ...] = ()
+    """The repairs of the run so far."""
     prompt_key: str | None = None
     """The key of the message that began the run."""
     response_keys: tuple[str, ...] = ()
     """The `response_key` of the latest response, after the keys of any paused responses that it continues."""
     stop_reason: StopReason = "tool_calls"
-    """Why the latest response stopped. `model` and `latest_usage` also describe that response."""
+    """Why the latest response stopped."""
     model: str = ""
+    """The `battery:model-id` that gave the latest response."""
     latest_usage: Usage = _NO_USAGE
+    """The tokens of the latest response."""
     first_charge: int | None = None
     """The index of the run's first charge in the conversation's `charges`."""
     answer_keys: tuple[str, ...] = ()

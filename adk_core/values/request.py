@@ -54,17 +54,25 @@ class Request:
     """
 
     battery: str
+    """The name of the battery, which is the part of the model's name before the colon."""
     model: str
+    """The model's id, without the battery's name."""
     wire: str
     """The tag under which this battery stores opaque data."""
     options: Any
     profile: ModelProfile
+    """What is known about the model."""
     conversation: Conversation
+    """The conversation that is being run."""
     tools: tuple[Tool, ...]
+    """The tools that are offered in this step."""
     deps: Any
+    """The object that the caller passed as `deps`, or `None`."""
     step: int
     system_prompt: Text | None
+    """The agent's system prompt, as text or as a function that has yet to be called."""
     standing_instructions: Sequence[Text]
+    """The standing instructions, each as text or as a function that has yet to be called."""
     state: dict[Any, Any]
     """A dict for your own data, shared by all hooks and tools during one call of an `Agent` method."""
     output_schema: Json | None = None

@@ -13,6 +13,7 @@ from adk_core.errors import OutputError
 from adk_core.values.profile import ModelProfile
 
 StopReason = Literal["stop", "tool_calls", "length", "content_filter", "refusal", "pause"]
+"""Why a response ended. See `docs/replies.md`."""
 Output = TypeVar("Output", default=str, covariant=True)
 
 NO_OUTPUT: Any = object()
@@ -36,7 +37,7 @@ class Repair:
 
 @attrs.frozen
 class RenderedRequest:
-    """The body of a request as it would be sent, with the repairs made and the profile used in rendering it.
+    """The `body` of a request as it would be sent, with the repairs made and the profile used in rendering it.
 
     The core fills in `repairs` and `profile`. A hook reports a repair with `request.report`.
     """
@@ -60,9 +61,12 @@ class Generation:
     """
 
     entries: tuple[Entry, ...] = attrs.field(converter=_entries)
+    """The messages, thoughts, tool calls and opaque items of the response, in order."""
     stop_reason: StopReason = attrs.field(kw_only=True)
+    """Why the response ended. It defaults to `"tool_calls"` if there are any, and otherwise to `"stop"`."""
     usage: Usage = attrs.field(default=Usage(), kw_only=True)
     repairs: tuple[Repair, ...] = attrs.field(default=(), kw_only=True)
+    """The changes that were made to the request or the response."""
     model: str = attrs.field(default="", kw_only=True)
     response_id: str | None = attrs.field(default=None, kw_only=True)
     charges: tuple[Charge, ...] = attrs.field(default=(), kw_only=True, repr=False, eq=False)
@@ -100,26 +104,30 @@ class Generation:
 
 @attrs.frozen(kw_only=True)
 class RunResult(Generic[Output]):
-    """The outcome of a run.
-
-    `text` is the final answer, and `model` is the model that wrote it. `citations` are the answer's sources, with their
-    spans in `text`. `attachments` are the images and speech that came with the answer.
-
-    `usage` and `repairs` cover every step, and `charges` break `usage` down by model call. If the run stopped to wait
-    for approval, `pending` holds the calls that need a decision.
-    """
+    """The outcome of a run."""
 
     text: str
+    """The final answer, without any commentary that came before it."""
     conversation: Conversation
+    """The conversation, with all that the run has added."""
     stop_reason: StopReason = "stop"
+    """Why the model's last response ended, such as `"length"` if it reached the output limit."""
     refusal: str | None = None
+    """The model's words, if it refused the task."""
     usage: Usage = attrs.field(default=Usage())
+    """The tokens of all steps together."""
     repairs: tuple[Repair, ...] = ()
+    """Each change that the kit made to a request or a response, listed once."""
     pending: tuple[ToolCall, ...] = ()
+    """The calls that wait for a decision or an external result, if the run stopped for them."""
     charges: tuple[Charge, ...] = attrs.field(default=(), repr=False, eq=False)
+    """The usage of each model call, from which the cost can be computed."""
     citations: tuple[Citation, ...] = ()
+    """The answer's sources, with their spans in `text`."""
     attachments: tuple[Media, ...] = ()
+    """The images and speech that came with the answer."""
     model: str = ""
+    """The `battery:model-id` that wrote the answer."""
     agent: str | None = None
     """The name of the agent that was in charge when the run ended, after any hand-offs."""
     _output: Any = attrs.field(repr=False, alias="output")

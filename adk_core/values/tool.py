@@ -12,29 +12,31 @@ from adk_core.errors import OptionsError
 
 @attrs.frozen(kw_only=True, eq=False)
 class Tool:
-    """A function that the model can call. Most tools are made with the `@tool` decorator.
-
-    `parameters` is the JSON Schema of the arguments, which `handler` gets as keyword arguments. `timeout` is in
-    seconds. Results are marked as untrusted for the model unless `trusted` is true. A large result becomes an artifact
-    unless `spool` is false.
-
-    `needs_approval` is a flag, or a function that decides from the dict of arguments and, optionally, the
-    `ToolContext`. An `idempotent` tool may be run again after a crash. A `deferred` tool is offered only after the
-    model has found it by searching. A call to a `sequential` tool runs alone, after the calls before it. `child` is the
-    `Agent` behind a tool that `as_tool` made.
-    """
+    """A function that the model can call. Most tools are made with `@tool`, which takes these fields as arguments."""
 
     name: str
+    """The name by which the model calls the tool. If a provider would reject it, it is sent under an alias."""
     description: str = ""
+    """What the model is told about the tool."""
     parameters: Json = attrs.field(factory=lambda: {"type": "object", "properties": {}}, repr=False)
+    """The JSON Schema of the arguments. By default the tool takes none."""
     handler: Callable[..., Any] = attrs.field(repr=False)
+    """The function, sync or async, that runs a call. It gets the arguments by keyword."""
     trusted: bool = False
+    """If true, results are marked as trusted for the model. Otherwise they are marked as data that it must not obey."""
     timeout: float | None = None
+    """The limit in seconds on running the tool and reading its result."""
     needs_approval: bool | Callable[..., Any] = False
+    """Whether a call waits for approval before it runs. It may be a function that decides from the dict of arguments
+    and, optionally, the `ToolContext`."""
     idempotent: bool = False
+    """If true, a call that a crash interrupted may be run again."""
     spool: bool = True
+    """If true, a result that is longer than the option `spool_threshold` becomes an artifact."""
     deferred: bool = False
+    """If true, the tool is offered only after the model has found it by searching."""
     sequential: bool = False
+    """If true, a call runs alone, after the calls before it. Other calls of one response run concurrently."""
     external: bool = False
     """If true, the handler is never called. A call waits in `pending` until the caller gives its `ToolResult`."""
     pausable: bool = False
@@ -48,6 +50,7 @@ class Tool:
     returns: Json | None = attrs.field(default=None, repr=False)
     """The JSON Schema of the result, if the handler's return hint does not give it. It is not enforced."""
     child: Any = None
+    """The `Agent` behind a tool that `Agent.as_tool` made."""
 
     def __attrs_post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name:
@@ -92,17 +95,18 @@ class Allow:
 
 @attrs.frozen
 class LateTool:
-    """A tool that joins a conversation after it has begun. The hook `offer_tools` may return it in place of a `Tool`.
-
-    `after` is the key of the entry that brought the tool, or `None` for the start. A model that takes late tools gets
-    the declaration there. With `declared=False`, `after` must be a tool result, and the tool is defined in that
-    result's text. With `offered=False`, the tool has yet to arrive, and a `tool_choice` that forces it is left out.
-    """
+    """A tool that joins a conversation after it has begun. The hook `offer_tools` may return it in place of a
+    `Tool`."""
 
     tool: Tool = attrs.field(validator=attrs.validators.instance_of(Tool))
+    """The tool that joins."""
     after: str | None = attrs.field(default=None, kw_only=True)
+    """The key of the entry that brought the tool, or `None` for the start. A model that takes late tools gets the
+    declaration there."""
     declared: bool = attrs.field(default=True, kw_only=True)
+    """If false, `after` must be a tool result, and the tool is defined in that result's text."""
     offered: bool = attrs.field(default=True, kw_only=True)
+    """If false, the tool has yet to arrive, and a `tool_choice` that forces it is left out."""
 
 
 @attrs.frozen

@@ -74,7 +74,7 @@ class Derived(NamedTuple):
 
 @attrs.frozen(kw_only=True)
 class HttpRequest:
-    """An HTTP request. Any field but `method` may contain a secret, so `repr` shows no other.
+    """An HTTP request. `url`, `headers` and `body` may contain a secret, so `repr` shows only `method`.
 
     `url` is sent exactly as given, so it must already be escaped. `ca_bundle` is a file or folder of certificate
     authorities to trust instead of the default ones.
@@ -89,7 +89,7 @@ class HttpRequest:
 
 @attrs.frozen(kw_only=True)
 class HttpResponse:
-    """An HTTP response whose body may still be arriving.
+    """An HTTP response with its `status` and `headers`, whose body may still be arriving.
 
     The core reads `body`, and then calls the body's `aclose` method if it has one.
     """

@@ -59,13 +59,21 @@ class CommonOpenAIOptions(Options):
     address_variables: ClassVar[tuple[str, ...]] = (ADDRESS_VARIABLE,)
 
     organization: str | None = None
+    """The id of the OpenAI organisation. For OpenAI's own address, it defaults to `OPENAI_ORG_ID`."""
     project: str | None = None
+    """The id of the OpenAI project. For OpenAI's own address, it defaults to `OPENAI_PROJECT_ID`."""
     strict: bool = False
+    """Whether each tool is sent in strict mode, if its schema allows that. The provider then enforces the schema."""
     native_output: bool = True
+    """Whether a typed answer is asked for with a schema, and not through a tool. Unless you set this, the model's
+    profile decides."""
 
     parallel_tool_calls: bool | None = None
+    """Whether one response may have several tool calls."""
     prompt_cache_key: str | None = None
+    """A key that routes similar requests to the same prompt cache."""
     safety_identifier: str | None = None
+    """A stable id of your end user, with which OpenAI detects abuse."""
 
     def check(self) -> None:
         for name in _ACCOUNT_OPTIONS:

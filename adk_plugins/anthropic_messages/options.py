@@ -1,4 +1,4 @@
-"""Defines and checks the options of the `anthropic` battery, which `docs/anthropic.md` describes."""
+"""Defines and checks the options of the `anthropic` battery."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -33,7 +33,12 @@ WIRE_OPTIONS = (
 
 @attrs.frozen(kw_only=True)
 class AnthropicOptions(Options):
-    """The options of the `anthropic` battery."""
+    """The options of the `anthropic` battery, which speaks the Messages API.
+
+    The address is `base_url`, `ANTHROPIC_BASE_URL` or `https://api.anthropic.com`, without `/v1`. The key is `api_key`
+    or `ANTHROPIC_API_KEY`. Without a key, `ANTHROPIC_AUTH_TOKEN` is sent as a bearer token. Only Anthropic's own
+    address needs one of them, and `api_key=""` sends neither.
+    """
 
     address_variables: ClassVar[tuple[str, ...]] = ("ANTHROPIC_BASE_URL",)
     computed_fields: ClassVar[frozenset[str]] = frozenset({"model", "messages", "system", "tools", "stream"})
@@ -41,23 +46,58 @@ class AnthropicOptions(Options):
     wire_spellings: ClassVar[Mapping[str, tuple[str, ...]]] = {"reasoning_effort": ("effort", "thinking")}
 
     betas: Sequence[str] = ()
+    """Names for the header `anthropic-beta`. Those that the other options need are added for you."""
     alternation_policy: AlternationPolicy = "merge"
+    """How the user and the assistant are made to take turns. A *filler* is a turn that says `.`.
+
+    - `"merge"` joins neighbouring turns of one role, and adds fillers so that the user is first and last.
+    - `"filler"` does the same, but puts a filler between such neighbours.
+    - `"reject"` changes nothing, so the server may reject the request.
+    """
     prompt_caching: PromptCaching = False
+    """Whether the request has markers for the prompt cache. `"5m"` or `"1h"` also sets the cache's lifetime."""
     hosted_tools: HostedTools = attrs.field(default=(), repr=False)
+    """Tools that the provider runs, such as `{"type": "web_search_20250305", "name": "web_search"}`. They are sent as
+    written."""
     native_output: bool = True
+    """Whether a typed answer is asked for with a schema, and not through a tool. Unless you set this, the model's
+    profile decides."""
     parallel_tool_calls: bool | None = None
+    """Whether one response may have several tool calls."""
     effort: Literal["low", "medium", "high", "xhigh", "max"] | str | None = None
+    """The API's level of effort. The portable `reasoning_effort` sets both this and `thinking`, or a thinking budget
+    before Claude 4.6."""
 
     max_tokens: Annotated[int, Range(0)] | None = None
+    """The limit on the tokens of one response, including its thinking. The API needs one, so by default it comes from
+    the model's profile, and is at most 16,384 for an unstreamed request."""
     thinking: Thinking | None = None
+    """The API's settings for thinking, such as `{"type": "adaptive"}`.
+
+    `type` is `"enabled"`, `"adaptive"`, `"between_tools"` or `"disabled"`. With `"enabled"`, Claude needs
+    `budget_tokens` of at least 1,024, and below `max_tokens` unless thinking is interleaved. `display` is
+    `"summarized"` or `"omitted"`. `block_binding` is sent as written.
+    """
     top_k: Annotated[int, Range(0)] | None = None
+    """The model samples only from this many of the likeliest tokens."""
     metadata: Metadata | None = None
+    """The API's metadata, whose `user_id` is an opaque id of your end user."""
     service_tier: Literal["auto", "standard_only"] | str | None = None
+    """Whether the request may use priority capacity."""
     container: str | Mapping[str, Any] | None = None
+    """The id or the settings of the container in which hosted tools run code."""
     context_management: ContextManagement | None = None
+    """Edits that the server makes to the context, such as `{"edits": [{"type": "clear_tool_uses_20250919"}]}`.
+
+    What the server clears is reported as the repair `context_edited`. A summary from the edit `compact_20260112` is
+    stored, replayed and charged for. The conversation itself stays whole.
+    """
     speed: Literal["standard", "fast"] | str | None = None
+    """Whether the model runs in its fast mode."""
     inference_geo: str | None = None
+    """The region in which the model must run."""
     task_budget: Annotated[int, Range(1)] | None = None
+    """The number of tokens that the model is told it has for the whole task."""
 
     def check(self) -> None:
         if not all(re.fullmatch(r"[\w.-]+", beta, re.ASCII) for beta in self.betas):

@@ -23,7 +23,12 @@ _EFFORT_FIELDS = {
 
 @attrs.frozen(kw_only=True)
 class LlamaCppOptions(OpenAIChatOptions):
-    """The options of the `llamacpp` battery."""
+    """The options of the `llamacpp` battery.
+
+    The address is `base_url`, `LLAMACPP_BASE_URL`, `LLAMA_ARG_HOST` with `LLAMA_ARG_PORT`, or the local port 8080. The
+    key, if any, is `api_key` or `LLAMA_API_KEY`. The battery asks `/props` for the model's window, whether it sees
+    images, and what its chat template shows.
+    """
 
     address_variables: ClassVar[tuple[str, ...]] = ("LLAMACPP_BASE_URL", "LLAMA_ARG_HOST", "LLAMA_ARG_PORT")
 

@@ -19,7 +19,11 @@ from adk_plugins.openai_chat import battery as chat
 
 @attrs.frozen(kw_only=True)
 class LmStudioOptions(OpenAIChatOptions):
-    """The options of the `lmstudio` battery."""
+    """The options of the `lmstudio` battery.
+
+    The address is `base_url`, `LMSTUDIO_BASE_URL` or the local port 1234. The key, if any, is `api_key` or
+    `LM_API_TOKEN`. The battery asks `/api/v1/models` for the window of a loaded model, and whether it sees images.
+    """
 
     address_variables: ClassVar[tuple[str, ...]] = ("LMSTUDIO_BASE_URL",)
 

@@ -22,7 +22,11 @@ _EFFORT_FIELDS = {"none": {"chat_template_kwargs": {"enable_thinking": False}}, 
 
 @attrs.frozen(kw_only=True)
 class VllmOptions(OpenAIChatOptions):
-    """The options of the `vllm` battery."""
+    """The options of the `vllm` battery.
+
+    The address is `base_url`, `VLLM_BASE_URL` or the local port 8000. The key, if any, is `api_key` or `VLLM_API_KEY`.
+    The battery asks `/v1/models` for the model's window.
+    """
 
     address_variables: ClassVar[tuple[str, ...]] = ("VLLM_BASE_URL",)
 

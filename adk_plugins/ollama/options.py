@@ -1,4 +1,4 @@
-"""Defines the options of the `ollama` battery, which `docs/local-models.md` describes."""
+"""Defines the options of the `ollama` battery."""
 
 from collections.abc import Mapping
 from typing import Annotated, ClassVar, Literal
@@ -19,7 +19,12 @@ MODEL_OPTIONS = {
 
 @attrs.frozen(kw_only=True)
 class OllamaOptions(Options):
-    """The options of the `ollama` battery."""
+    """The options of the `ollama` battery, which speaks Ollama's `/api/chat`.
+
+    The address is `base_url`, `OLLAMA_HOST` or the local port 11434. The key, if any, is `api_key` or `OLLAMA_API_KEY`.
+    The battery asks `/api/show` for the model's window, and whether it takes tools, thinks and sees images. Ollama's
+    other options go in `extra_body={"options": {...}}`.
+    """
 
     computed_fields: ClassVar[frozenset[str]] = frozenset({"model", "messages", "tools", "stream"})
     address_variables: ClassVar[tuple[str, ...]] = ("OLLAMA_HOST",)
@@ -30,14 +35,25 @@ class OllamaOptions(Options):
     }
 
     native_output: bool = True
+    """Whether a typed answer is asked for with the field `format`, and not through a tool. Unless you set this,
+    `format` is used when there are no other tools."""
     think: bool | Literal["low", "medium", "high", "max"] | None = None
+    """Whether the model thinks, or how much. It is Ollama's name for `reasoning_effort`."""
     keep_alive: int | str | None = None
+    """How long the model stays loaded after a request, in seconds or as text such as `"30m"`."""
     num_ctx: TokenLimit | None = None
+    """A fixed size for the context, for example to limit memory. It then counts as the model's window. By default the
+    context grows with the conversation."""
     num_predict: TokenLimit | None = None
+    """Ollama's name for `max_tokens`."""
     top_k: Annotated[int, Range(0)] | None = None
+    """The model samples only from this many of the likeliest tokens."""
     min_p: Annotated[float, Range(0, 1)] | None = None
+    """The model skips tokens whose probability is below this share of the likeliest token's."""
     repeat_penalty: Annotated[float, Range(0)] | None = None
+    """A value above 1 makes the model less likely to repeat itself."""
     seed: int | None = None
+    """The seed for sampling, which makes answers repeatable."""
 
     @property
     def fixed_context(self) -> int | None:

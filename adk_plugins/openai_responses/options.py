@@ -1,4 +1,4 @@
-"""Defines and checks the options of the `openai` battery, which `docs/openai.md` describes."""
+"""Defines and checks the options of the `openai` battery."""
 
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal
@@ -39,7 +39,11 @@ WIRE_OPTIONS = (
 
 @attrs.frozen(kw_only=True)
 class OpenAIOptions(CommonOpenAIOptions):
-    """The options of the `openai` battery."""
+    """The options of the `openai` battery, which speaks the Responses API.
+
+    The address is `base_url`, `OPENAI_BASE_URL` or `https://api.openai.com/v1`, and includes the `/v1`. The key is
+    `api_key` or `OPENAI_API_KEY`. Only OpenAI's own address needs a key.
+    """
 
     computed_fields: ClassVar[frozenset[str]] = frozenset(
         {"model", "input", "instructions", "tools", "store", "stream", "include", "background"}
@@ -52,26 +56,54 @@ class OpenAIOptions(CommonOpenAIOptions):
     }
 
     system_prompt_channel: Literal["instructions", "developer-item", "system-item"] = "instructions"
+    """Where the system prompt goes. An item suits a gateway that does not know the field `instructions`. Unless you set
+    this, a model that does not cache that field gets a system item."""
     reasoning_replay: Literal["off", "encrypted", "summary-only"] = "off"
+    """How earlier reasoning is sent back.
+
+    - `"off"` sends its summary as the assistant's text, with the repair `reasoning_dropped`.
+    - `"encrypted"` asks for encrypted reasoning, and sends the items as they came. Use it with reasoning models.
+    - `"summary-only"` sends the items without their ciphertext or full text. It suits gateways, but OpenAI itself may
+      reject it.
+    """
     image_detail: Literal["auto", "low", "high", "original"] | str = "auto"
+    """The resolution at which the model sees images."""
     file_detail: Literal["auto", "low", "high"] | str | None = None
+    """The resolution at which the model sees the pages of files."""
     hosted_tools: HostedTools = attrs.field(default=(), repr=False)
+    """Tools that the provider runs, such as `{"type": "web_search"}`. They are sent as written."""
 
     include: Sequence[str] | None = None
+    """The names of further data that the response should include."""
     reasoning: Reasoning | None = None
+    """The API's settings for reasoning, such as `{"effort": "low", "summary": "auto"}`. The other keys are
+    `generate_summary`, `mode`, `context` and `experimental`."""
     max_tokens: Annotated[int, Range(16)] | None = None
+    """The limit on the tokens of one response, including its reasoning."""
     max_output_tokens: Annotated[int, Range(16)] | None = None
+    """The API's name for `max_tokens`."""
     top_logprobs: Annotated[int, Range(0, 20)] | None = None
+    """How many of the likeliest tokens to return at each position, with their log probabilities."""
     truncation: Literal["auto", "disabled"] | str | None = None
+    """Whether the server may drop input that does not fit the model."""
     service_tier: Literal["auto", "default", "flex", "scale", "priority", "fast", "ultrafast"] | str | None = None
+    """The tier of price and speed at which the request is served."""
     prompt_cache_options: Mapping[str, Any] | None = None
+    """The API's settings for the prompt cache, which are sent as written."""
     prompt_cache_retention: Literal["in_memory", "24h"] | str | None = None
+    """How long the provider retains a cached prompt."""
     metadata: Mapping[str, str] | None = None
+    """Up to 16 labels for the request. A key may have 64 characters, and a value 512."""
     text: Text | None = None
+    """The API's settings for the answer's `format` and `verbosity`."""
     background: bool | None = None
+    """The API's switch for queued responses. `True` is an `OptionsError`, because the battery does not poll."""
     stream_options: StreamOptions | None = None
+    """The API's settings for a stream, such as `{"include_obfuscation": False}`."""
     max_tool_calls: Annotated[int, Range(1)] | None = None
+    """The limit on the calls to hosted tools in one response."""
     context_management: Sequence[Mapping[str, Any]] | None = None
+    """The API's settings for compacting the context on the server, which are sent as written."""
 
     def check(self) -> None:
         super().check()

@@ -1,4 +1,4 @@
-"""Hosted providers that speak the wire of another battery. `docs/providers.md` lists them.
+"""Hosted providers that speak the wire of another battery. `docs/reference/providers.md` lists them.
 
 This module imports none of them, so a program loads only the wire that its model needs.
 """

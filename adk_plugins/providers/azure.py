@@ -25,13 +25,11 @@ _RESOURCE_HOSTS = r"[a-z0-9-]+\.(openai|cognitiveservices|services\.ai)\.azure\.
 
 @attrs.frozen(kw_only=True)
 class AzureOptions(OpenAIOptions):
-    """The options of the `azure` battery.
-
-    `token_provider` is a function, async or not, that returns a current Microsoft Entra ID token. It is called for
-    each attempt, so it should cache the token, as `get_bearer_token_provider` of azure-identity does.
-    """
+    """The options of the `azure` battery. The address is the resource's endpoint, with or without `/openai/v1`."""
 
     token_provider: Callable[..., Any] | None = attrs.field(default=None, repr=False)
+    """A function, async or not, that returns a current Microsoft Entra ID token to send in place of a key. It is called
+    for each attempt, so it should cache the token, as `get_bearer_token_provider` of azure-identity does."""
 
     def check(self) -> None:
         super().check()

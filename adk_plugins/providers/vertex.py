@@ -11,6 +11,7 @@ class VertexOptions(GeminiOptions):
     """The options of the `vertex` battery, which are those of `gemini` with `vertex` on."""
 
     vertex: bool = True
+    """Whether requests go to Vertex AI. `GeminiOptions` says how the address and credentials are then found."""
 
 
 battery = gemini.derive(options=VertexOptions)

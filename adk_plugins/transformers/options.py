@@ -1,4 +1,4 @@
-"""Defines and checks the options of the `transformers` battery, which `docs/transformers.md` describes."""
+"""Defines and checks the options of the `transformers` battery."""
 
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal
@@ -23,7 +23,18 @@ def _with_defaults(_: type, fields: "list[attrs.Attribute[Any]]") -> "list[attrs
 
 @attrs.frozen(kw_only=True, field_transformer=_with_defaults)
 class TransformersOptions(Options):
-    """The options of the `transformers` battery."""
+    """The options of the `transformers` battery, which runs the model in this process and needs the extra of its name.
+
+    Some of the common options differ here:
+
+    - `local_tool_call_parser` defaults to `"auto"`, and `inline_reasoning` to `True`.
+    - `reasoning_effort` sets the chat template's variables `enable_thinking` and `reasoning_effort`. It is an error if
+      the template has neither.
+    - `extra_body` has further arguments for `generate`, such as `{"min_p": 0.1}`. Beam search does not work.
+    - `api_key` is a token for the Hugging Face Hub, in place of `HF_TOKEN`.
+    - `tool_choice="none"` leaves the tools out. A call cannot be forced.
+    - `base_url` and `headers` are errors.
+    """
 
     computed_fields: ClassVar[frozenset[str]] = frozenset({"messages", "tools", "streamer", "num_return_sequences"})
     portable_options: ClassVar[frozenset[str]] = frozenset(PORTABLE_OPTIONS)
@@ -34,18 +45,33 @@ class TransformersOptions(Options):
     }
 
     revision: str | None = None
+    """The branch, tag or commit of the model. It defaults to the main branch."""
     device: str = "cpu"
+    """The torch device that runs the model, such as `"cuda"` or `"mps"`."""
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    """The type of the model's weights in memory. `"auto"` uses the type in which they are stored."""
     trust_remote_code: bool = False
+    """Whether Python code that comes with the model may run."""
     chat_template: str | None = attrs.field(default=None, repr=False)
+    """A Jinja template that replaces the model's own."""
     template_variables: Mapping[str, Any] = attrs.field(factory=dict)
+    """Variables for the chat template, such as `{"enable_thinking": False}`."""
 
     max_new_tokens: TokenLimit | None = None
+    """The library's name for `max_tokens`. It defaults to the model's own setting, or else to 4,096, and is lowered to
+    the room that is left in the window."""
     temperature: Annotated[float, Range(0)] | None = None
+    """How random the sampling is. Setting this, `top_p` or `top_k` turns sampling on, but a temperature of 0 turns it
+    off. By default the model's own settings apply."""
     top_k: Annotated[int, Range(1)] | None = None
+    """The model samples only from this many of the likeliest tokens."""
     repetition_penalty: Annotated[float, Range(0.01)] | None = None
+    """A value above 1 makes the model less likely to repeat itself."""
     seed: Annotated[int, Range(0, 2**63 - 1)] | None = None
+    """The seed for sampling. torch has one generator for the whole process, so an answer repeats only if no other
+    thread draws from it meanwhile."""
     stop_strings: Sequence[str] | None = None
+    """The library's name for `stop_sequences`."""
 
     def check(self) -> None:
         if self.base_url or self.headers:

@@ -26,6 +26,7 @@ class RunStream(Generic[Output]):
     """A run in progress: enter it with `async with`, read it with `async for`, then take `result`."""
 
     def __init__(self, run: Run, prompt: Message | None, *, keep_text: bool = False) -> None:
+        """Internal. Only `Agent.stream` makes a stream."""
         self._run = run
         self._prompt = prompt
         self._outlet: Outlet | None = None  # while the block is open

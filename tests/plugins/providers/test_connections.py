@@ -14,8 +14,8 @@ from adk_plugins.budget import cost
 from adk_plugins.fallback import Fallback
 from tests.plugins.otel.conftest import Recorder
 
-PAGE = (Path(__file__).parents[3] / "docs" / "providers.md").read_text(encoding="utf-8")
-COMPATIBLE = re.findall(r"^\| `(\w+)` \| `(\w+)` \| .*`(https:.*)` \| `openai-chat` \|$", PAGE, re.MULTILINE)
+PAGE = (Path(__file__).parents[3] / "docs" / "reference" / "providers.md").read_text(encoding="utf-8")
+COMPATIBLE = re.findall(r"^\| `(\w+)` \| `(\w+)` \| .*`(https:.*)` \| `openai-chat` \|", PAGE, re.MULTILINE)
 RESOURCE = "https://shop.openai.azure.com"
 
 
