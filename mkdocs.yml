@@ -23,7 +23,6 @@ validation:
 
 nav:
   - index.md
-  - recipes.md
   - glossary.md
   - Build an agent:
       - agents.md
@@ -34,63 +33,45 @@ nav:
       - conversations.md
       - importing.md
       - media.md
-      - embeddings.md
       - prompts.md
-      - testing.md
-      - evals.md
-      - replay.md
-  - Choose a provider:
-      - batteries.md
+      - approvals.md
+  - Choose a model:
       - providers.md
       - local-models.md
-      - openai.md
-      - openai-chat.md
-      - anthropic.md
-      - bedrock.md
-      - gemini.md
-      - transformers.md
+      - options.md
+      - fallback.md
       - profiles.md
-      - schemas.md
-      - replies.md
-      - tool-call-parsers.md
-  - Run for long:
-      - artifacts.md
-      - clearing.md
-      - long-runs.md
-      - caching.md
-      - cost.md
-      - batch.md
-      - durability.md
-      - postgres.md
-      - temporal.md
-  - Add on:
-      - chat-ui.md
-      - chat-page.md
+  - Add a plugin:
       - mcp.md
-      - mcp-calls.md
-      - mcp-oauth.md
       - workspace.md
-      - sandbox.md
       - code-mode.md
       - skills.md
       - memory.md
       - knowledge.md
-      - tracing.md
-      - inspect.md
-      - fallback.md
       - guardrails.md
       - flow-guard.md
+  - Run in production:
+      - security.md
+      - stores.md
+      - chat-ui.md
+      - temporal.md
+      - long-runs.md
+      - caching.md
+      - cost.md
+      - batch.md
+  - Test and debug:
+      - testing.md
+      - debugging.md
+      - tracing.md
   - Extend it:
-      - architecture.md
-      - override-a-hook.md
-      - plugin-recipes.md
+      - plugins.md
       - write-a-battery.md
+      - architecture.md
       - contributing.md
   - Look up:
-      - options.md
       - repairs.md
-      - command-line.md
       - limits.md
+      - stored-formats.md
       - performance.md
       - from-typescript.md
       - repository/CHANGELOG.md
