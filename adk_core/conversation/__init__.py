@@ -1,4 +1,13 @@
-"""The provider-neutral conversation and its values. Nothing in this package depends on a provider's wire format."""
+"""The provider-neutral conversation and its values. Nothing in this package depends on a provider's wire format.
+
+- `timeline.py` holds the entries and keeps their keys unique. `turns.py` pairs results with calls.
+- `ledger.py` says whether a call waits, has started or has an unknown outcome.
+- `checkpoints.py` holds the progress of runs.
+- `revisions.py` logs the values that a rewind restores.
+- `omitted.py` describes the part of a conversation that `recent=True` left unread.
+- `media_types.py` detects a file's type.
+- `memories.py` defines both memories and retrievables.
+"""
 
 from adk_core.conversation.approval_reasons import ApprovalReason
 from adk_core.conversation.artifact import Artifact, MemorySpool, SpoolStore

@@ -1,4 +1,8 @@
-"""Tools for testing agents, plugins and batteries."""
+"""Tools for testing agents, plugins and batteries.
+
+- `scripted.py` has `ScriptedModel`, and `server.py` has `LoopbackServer`.
+- `conformance/` is the suite for batteries, and `store_conformance.py` is the suite for stores.
+"""
 
 from adk_core.dispatch.call_block import ModelCallBlockedError, block_model_calls
 from adk_core.testing.conformance import BatteryConformance

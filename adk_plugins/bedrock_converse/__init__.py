@@ -1,4 +1,11 @@
-"""The battery `bedrock`: Amazon Bedrock's Converse and ConverseStream."""
+"""The battery `bedrock`: Amazon Bedrock's Converse and ConverseStream.
+
+`docs/architecture.md` describes the files that most batteries have. These are particular to this one:
+
+- `credentials.py` also finds the region and the endpoint, and `http.py` decides where credentials may go.
+- `frames.py` decodes the binary stream.
+- `media.py` gives each document a unique name.
+"""
 
 from adk_core import PluginError
 

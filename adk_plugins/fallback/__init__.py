@@ -1,4 +1,7 @@
-"""A plugin that asks other models when the agent's own is unavailable."""
+"""A plugin that asks other models when the agent's own is unavailable.
+
+`plugin.py` decides when to change models, and `targets.py` validates the models beforehand.
+"""
 
 from adk_plugins.fallback.plugin import Fallback
 

@@ -1,4 +1,10 @@
-"""Answers from your documents, with citations. See `docs/knowledge.md`."""
+"""Answers from your documents, with citations. See `docs/knowledge.md`.
+
+- `plugin.py` has the search tool, and fills the bucket of retrievables.
+- `files.py` decides which files are read, `readers.py` parses them, and `passages.py` cuts them into passages.
+- `ingestion.py` finds what has changed since the last ingestion.
+- `citations.py` labels passages, and reads the labels in answers.
+"""
 
 from adk_plugins.knowledge.ingestion import IngestReport
 from adk_plugins.knowledge.plugin import Knowledge

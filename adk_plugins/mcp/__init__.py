@@ -1,4 +1,16 @@
-"""Tools from Model Context Protocol servers, through the official SDK."""
+"""Tools from Model Context Protocol servers, through the official SDK.
+
+- `plugin.py` has the hooks, and marks a server's instructions. `server.py` builds the tools.
+- `session.py` is one user's view of a server, and retries a server that is down. `pool.py` has a connection for each
+  user and event loop.
+- `calls.py` takes a call through questions, sign-ins and tasks. `open_requests.py` holds an older server's request open
+  meanwhile.
+- `listing.py` repairs the list of tools, and `names.py` renames tools that have the same name.
+- `results.py` converts a result's content.
+- `transports.py` knows which secrets and tokens to redact.
+- `config_file.py` reads a file with `mcpServers`.
+- `agent_server.py` serves an agent as an MCP server.
+"""
 
 from adk_core import PluginError
 

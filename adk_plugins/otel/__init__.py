@@ -1,4 +1,7 @@
-"""A plugin that traces runs, model calls and tools with OpenTelemetry."""
+"""A plugin that traces runs, model calls and tools with OpenTelemetry.
+
+`plugin.py` makes the spans, `attributes.py` sets their attributes, and `content.py` converts the recorded messages.
+"""
 
 from adk_core import PluginError
 

@@ -1,4 +1,8 @@
-"""Conversations and artifacts in PostgreSQL. See `docs/postgres.md`."""
+"""Conversations and artifacts in PostgreSQL. See `docs/postgres.md`.
+
+- `leases.py` takes and renews claims, and `schema.py` has the SQL that enforces them.
+- `changes.py` notifies the watchers of a conversation.
+"""
 
 try:
     import asyncpg  # noqa: F401

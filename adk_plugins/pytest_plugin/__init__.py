@@ -3,6 +3,8 @@
 pytest loads this package for everyone who has the kit installed. So it does nothing for a test that has not asked for
 it, and imports the kit only inside functions: an import at start-up would be slow, and would come before coverage
 tools begin to measure.
+
+This module decides when a test records or is blocked, and `recording_files.py` names each test's file.
 """
 
 from __future__ import annotations

@@ -2,6 +2,11 @@
 
 The options `local_tool_call_parser` and `inline_reasoning` say what to look for. If the user has not set one of them,
 the model's profile decides.
+
+- `text_calls.py` applies the parser that `formats.py` names, and `scanner.py` skips calls that are only quoted.
+- `json_calls.py` parses all the formats whose arguments are JSON.
+- `blocks.py` makes the call for every format, and sets its `problem` if it is malformed.
+- `hidden_calls.py` keeps the markup of calls out of a stream.
 """
 
 from collections.abc import Callable, Sequence

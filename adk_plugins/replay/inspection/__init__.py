@@ -1,1 +1,7 @@
-"""Explains a recording: `timeline.py` reads it into JSON values, which the terminal and the chat page then show."""
+"""Explains a recording, for `adk-core inspect` and the chat page.
+
+- `timeline.py` groups records into steps, and says why a run ended.
+- `requests.py` compares two bodies and finds a cache miss. `causes.py` names the plugin behind it.
+- `terminal.py` decides what fits on a screen.
+- `chats.py` has one recording for each chat.
+"""
