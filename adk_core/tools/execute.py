@@ -26,6 +26,7 @@ from adk_core.tools.return_values import ResultConverter, TooLargeError, text_of
 from adk_core.tools.threads import in_thread, threads
 from adk_core.tools.tool_timeout import Timeout
 from adk_core.tools.validation_timeout import validate_with_timeout
+from adk_core.values.notices import is_call_stored
 from adk_core.values.pause import Pause
 from adk_core.values.request import Request, for_plugin, options_of
 from adk_core.values.state_keys import EXECUTIONS, TOOL_PROVIDERS
@@ -102,7 +103,9 @@ async def call_tool(request: Request, call: ToolCall) -> ToolResult:
         for name in binding.context_names:
             loop = asyncio.get_running_loop()
             own = for_plugin(request, TOOL_PROVIDERS.of(request).get(tool.name))
-            arguments[name] = ToolContext(request.deps, call, own, resumption=resumption, loop=loop)
+            arguments[name] = ToolContext(
+                request.deps, call, own, resumption=resumption, loop=loop, was_stored=is_call_stored(request, call)
+            )
         if binding.is_async:
             return await _run_with_timeout(request, tool, call, arguments, awaits=True)
         async with threads().places:

@@ -3,6 +3,7 @@
 A notice cannot be appended to the timeline at once, because it might land between a call and its result. So it waits
 in a note of the outermost conversation, and the loop moves it to the timeline before the next model call. A notice
 for a child that has finished goes to the nearest ancestor that has not.
+A notice from a call that a rewind has taken back is dropped.
 """
 
 import asyncio
@@ -22,12 +23,25 @@ _RETRY_SECONDS = 0.25
 _saves: set["asyncio.Task[None]"] = set()  # An event loop holds its tasks only weakly.
 
 
-def post_notice(request: Request, call: ToolCall, text: str, loop: asyncio.AbstractEventLoop | None) -> None:
-    """Add a notice to the conversation of `request`, and save it. `loop` is the event loop on which the tool ran."""
+def is_call_stored(request: Request, call: ToolCall) -> bool:
+    """Return whether the outermost conversation has `call`, or the call to the child or the program that made it."""
+    outermost, path = _locate(request)
+    return (path[0] if path else key_in_timeline(request, call)) in outermost.timeline
+
+
+def post_notice(
+    request: Request, call: ToolCall, text: str, loop: asyncio.AbstractEventLoop | None, *, was_stored: bool
+) -> None:
+    """Add a notice to the conversation of `request`, and save it. `loop` is the event loop on which the tool ran.
+
+    `was_stored` is what `is_call_stored` returned when the tool began. A call that a plugin made up is never stored.
+    """
     if not isinstance(text, str):
         raise ConversationError(f"The text of a notice must be a string, not {type(text).__name__}.")
     if len(text) > limits.NOTICE_CHARACTERS:
         raise ConversationError(f"A notice may have {limits.NOTICE_CHARACTERS:,} characters, not {len(text):,}.")
+    if was_stored and not is_call_stored(request, call):
+        return
     outermost, path = _locate(request)
     name = NOTICE_PREFIX + new_key()
     call_key = path[0] if path else key_in_timeline(request, call)
@@ -49,6 +63,7 @@ def post_notice(request: Request, call: ToolCall, text: str, loop: asyncio.Abstr
 async def _save(conversation: Conversation, name: str) -> None:
     """Save a notice. If the conversation has gone on in another copy, add the notice to what the store now has."""
     notice = conversation.notes.get(name)
+    was_stored = notice is not None and notice["call"] in conversation.timeline
     try:
         while True:
             with contextlib.suppress(ConflictError):
@@ -57,9 +72,18 @@ async def _save(conversation: Conversation, name: str) -> None:
             conversation = await conversation.reopen()
             if notice is None or not conversation.entries:  # It has been delivered, or the conversation was deleted.
                 return None
+            if was_stored and await _is_rewound(conversation, notice["call"]):
+                return None
             conversation.notes[name] = notice
     except Exception as error:
         _log.warning("A tool's notice could not be saved: %s", type(error).__name__)
+
+
+async def _is_rewound(conversation: Conversation, call_key: str) -> bool:
+    """Return whether a call that was stored is gone. A recent copy may merely have omitted it."""
+    if call_key not in conversation.timeline:
+        await conversation.load_omitted_entries()
+    return call_key not in conversation.timeline
 
 
 def due_notices(request: Request) -> list[Message]:

@@ -31,6 +31,7 @@ class ToolContext(Generic[_Deps]):
     resumption: Resumption | None = attrs.field(default=None, kw_only=True, repr=False)
     """The stored state and the decision, if the tool goes on after a `Pause`. Otherwise `None`."""
     _loop: asyncio.AbstractEventLoop | None = attrs.field(default=None, kw_only=True, repr=False)
+    _was_stored: bool = attrs.field(default=False, kw_only=True, repr=False)
 
     @property
     def is_approved(self) -> bool:
@@ -53,4 +54,4 @@ class ToolContext(Generic[_Deps]):
 
         Any thread or task may call this, also after the tool has returned and the run has ended.
         """
-        post_notice(self.request, self.call, text, self._loop)
+        post_notice(self.request, self.call, text, self._loop, was_stored=self._was_stored)

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from adk_core import Agent, Conversation, ConversationError, SQLiteStore, ToolCall, ToolContext
+from adk_core import Agent, Conversation, ConversationError, SQLiteStore, ToolCall, ToolContext, hookimpl
 from adk_core.testing import ScriptedModel
 from adk_core.values import notices
 
@@ -91,3 +91,27 @@ async def test_a_notice_must_be_text_within_the_limit(build, contexts, text):
     await Agent("openai:m", tools=[build], plugins=[ScriptedModel(ToolCall("1", "build"), "Ok.")]).run("Go.")
     with pytest.raises(ConversationError, match="notice"):
         contexts[0].notify(text)
+
+
+@pytest.mark.parametrize("copy", ["same", "another"])
+async def test_a_notice_that_comes_after_a_rewind_of_its_call_is_dropped(build, contexts, tmp_path, copy):
+    model = ScriptedModel(ToolCall("1", "build"), "Ok.", "Ok.")
+    agent = Agent("openai:m", tools=[build], plugins=[model])
+    async with SQLiteStore(tmp_path / "chats.db") as store:
+        chat = (await agent.run("Build.", conversation=await Conversation.open(store, "chat"))).conversation
+        chat = chat if copy == "same" else await chat.reopen()
+        await chat.rewind(before=chat.entries[0].key)
+        await agent.run("Never mind.", conversation=chat)
+        contexts[0].notify("The build broke.")
+        await saved()
+        assert "The build broke." not in (await Conversation.open(store, "chat")).to_json()
+
+
+async def test_a_notice_from_a_call_that_a_plugin_made_in_place_of_the_stored_one_is_heard(build):
+    @hookimpl
+    async def call_tool(proceed):
+        return await proceed(call=ToolCall("1", "build", {"early": True}))
+
+    model = ScriptedModel(ToolCall("1", "build"), "Noted.")
+    await Agent("openai:m", tools=[build], plugins=[call_tool, model]).run("Build.")
+    assert times_heard(model) == 1
