@@ -99,6 +99,8 @@ class Record:
             entry = entries[index]
             if isinstance(entry, ToolResult):
                 self._take_result(entry, find_call(entries, index))
+            elif sender := _find_notifying_tool(entry):  # A cancel, a crash or a rewind may have taken its result.
+                self.add_tool(sender, is_untrusted=False)
             elif isinstance(entry, Message) and self._has_user and _is_users_own(entry):
                 text, mentions = split_quotations(shorten_message(entry.text))
                 self._add("person", map(digest, list_given_keys(chain(find_in_prose(text), mentions))))
@@ -172,7 +174,15 @@ def find_call(entries: Sequence[Entry], index: int) -> ToolCall | None:
 
 
 def _is_input(entry: Entry) -> bool:
-    return isinstance(entry, ToolResult) or (isinstance(entry, Message) and entry.role == "user")
+    if isinstance(entry, Message):
+        return entry.role == "user" or _find_notifying_tool(entry) is not None
+    return isinstance(entry, ToolResult)
+
+
+def _find_notifying_tool(entry: Entry) -> str | None:
+    """Return the name of the tool that sent `entry` with `context.notify`, or `None` for any other entry."""
+    is_notice = entry.provider_data.get("adk-core", {}).get("notice")
+    return (entry.identity or "").removeprefix("tool ") if is_notice and isinstance(entry, Message) else None
 
 
 def _is_users_own(message: Message) -> bool:

@@ -150,6 +150,17 @@ async def test_a_notice_is_untrusted_and_named_as_the_source():
     assert reason.source == "tool watch"
 
 
+async def test_a_private_tools_notice_is_private_although_its_result_was_rewound():
+    async def scan(context: ToolContext) -> str:
+        context.notify("Passport X4471902")
+        return "Scanning."
+
+    settings = {"tools": [scan], "plugins": [FlowGuard({"mail": ["to"]}, private=["scan"])]}
+    chat = (await office(call("scan"), **settings).run(f"I am {ADA}")).conversation
+    await chat.rewind(before=chat.entries[2].key)
+    assert await codes("Go.", call("mail", to=ADA), chat=chat, **settings) == PRIVATE
+
+
 async def test_a_first_party_memory_gives_its_values():
     chat = Conversation(memories=[Memory(f"My manager is {ADA}.")])
     assert await codes("Go.", call("read_page"), call("mail", to=ADA), chat=chat) == []
