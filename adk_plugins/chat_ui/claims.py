@@ -21,7 +21,7 @@ from adk_plugins.chat_ui.turns import PLUGIN_KEY
 
 RETRY_SECONDS = 0.05
 
-_RUN_NOTE = f"{PLUGIN_KEY}.run"
+_RUN_NOTE = f"lasting.{PLUGIN_KEY}.run"  # With an older number, nobody could find the run that has just rewound.
 _ANY_STOP = "chat-ui\tstop"  # These ids have a tab, so no chat id from a browser can equal one.
 
 

@@ -253,3 +253,19 @@ async def test_a_call_that_a_stop_cancels_while_another_waits_is_shown_as_stoppe
     assert [event["toolCallId"] for event in resumed.of_type("tool-output-error")] == [stopped["toolCallId"]]
     assert (wire.texts(resumed), searches) == (["Done."], ["begun"])
     assert await states() == {"search": "output-error", **dict.fromkeys(["pay", *parent], "output-available")}
+
+
+async def test_a_stop_ends_an_edit_whose_prompt_is_still_being_checked(worker, tmp_path):
+    checking = asyncio.Event()
+
+    async def check(text):
+        if "edited" in text:
+            checking.set()
+            await asyncio.sleep(0.2)
+
+    wire, app = AiSdk(), await worker(shop.agent_in(tmp_path, plugins=[Guardrails(prompt=check)]))
+    for number in (1, 2, 3):
+        await wire.say(app, "hello", f"m{number}")
+    wire.post(app, wire.edit([wire.message("user", "edited wait: never", "m1")]))
+    await checking.wait()
+    assert (await wire.stop(app)).json == {"stopped": True}
