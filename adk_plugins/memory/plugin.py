@@ -7,6 +7,7 @@
 - A memory that is written after private data is marked, and so is each conversation that recalls it, for a `FlowGuard`.
 """
 
+import functools
 import hashlib
 import os
 from collections.abc import Mapping, Sequence
@@ -82,12 +83,10 @@ class Memories:
         self._index = SearchIndex(
             path, embedder=embedder, embedder_options=embedder_options, schema=schema, stores_words=False
         )
-        self._remember_tool = tool(
-            self._remember, name="remember", trusted=True, idempotent=True, spool=False, replayable=False
-        )
-        self._forget_tool = tool(
-            self._forget, name="forget", trusted=True, idempotent=True, spool=False, replayable=False
-        )
+        # Concurrent calls would be stored in any order, and that order is the one in which later prompts show them.
+        declare = functools.partial(tool, trusted=True, idempotent=True, sequential=True, spool=False, replayable=False)
+        self._remember_tool: Tool = declare(self._remember, name="remember")
+        self._forget_tool: Tool = declare(self._forget, name="forget")
 
     async def __aenter__(self) -> "Memories":
         return self

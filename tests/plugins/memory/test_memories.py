@@ -1,5 +1,6 @@
 """Remembering, recalling and forgetting, for several users and after untrusted content."""
 
+import asyncio
 import itertools
 import json
 import re
@@ -71,6 +72,16 @@ async def tiers(memories, **scope):
 async def add_filler(memories, count=12, **arguments):
     for number in range(count):
         await memories.add(f"Filler number {number}.", **arguments)
+
+
+async def test_the_memories_of_one_response_are_stored_in_the_order_of_its_calls(memories):
+    @hookimpl
+    async def check_tool_call(call):
+        await asyncio.sleep(0.05 * (call.id == "1"))
+
+    calls = [ToolCall(number, "remember", {"text": f"Fact {number}."}) for number in "12"]
+    await run(memories, calls, plugins=[check_tool_call])
+    assert [*await tiers(memories)] == ["Fact 2.", "Fact 1."]
 
 
 async def test_the_manuals_support_agent_remembers_across_chats(tmp_path):
