@@ -23,7 +23,7 @@ from typing import Any, NamedTuple, Self
 
 import pydantic_monty as monty
 
-from adk_core import Json, Tool
+from adk_core import Json, PluginError, Tool
 from adk_core.battery import json_text
 from adk_plugins.code_mode.signatures import bind_arguments
 from adk_plugins.code_mode.values import to_json_value
@@ -52,6 +52,21 @@ def _make_function(name):
     return function
 """
 _USES_ASYNC = re.compile(r"\bawait\b|\basync")
+
+_started_in: set[int] = set()  # the ids of the processes that have started Monty: this one, or one that forked it
+
+
+def check_not_forked() -> None:
+    """Raise `PluginError` if this process was forked from one that had started Monty.
+
+    Monty's runtime is global and does not survive a fork. A program would hang, and could crash the parent process,
+    whose event queue the child still shares.
+    """
+    if _started_in - {os.getpid()}:
+        raise PluginError(
+            "CodeMode cannot work in a process that was forked after its parent had run a program. Fork before the "
+            "first program, or start the process with multiprocessing's method 'spawn'."
+        )
 
 
 class ProgramError(Exception):
@@ -152,6 +167,7 @@ class Interpreter:
             "max_memory": self._limits.memory_bytes,
             "max_suspensions": 4 * self._limits.calls + 1000,
         }
+        _started_in.add(os.getpid())
         pool = self._resources.enter_context(monty.Monty(min_processes=0, max_processes=1))
         session = self._resources.enter_context(pool.checkout(limits=limits, os_policy=self._policy))
         definitions = [f"{name} = _make_function({name!r})" for name in self._functions]

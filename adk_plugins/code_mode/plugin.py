@@ -68,9 +68,10 @@ class CodeMode:
             if type(value) is not int or not 0 < value <= 1_000_000:
                 raise OptionsError(f"`{name}` must be a whole number from 1 to 1,000,000, not {value!r:.80}.")
         try:
-            from adk_plugins.code_mode.interpreter import Limits
+            from adk_plugins.code_mode.interpreter import Limits, check_not_forked
         except ModuleNotFoundError as error:
             raise PluginError("CodeMode needs pydantic-monty: pip install 'adk-core[code-mode]'.") from error
+        self._check_not_forked = check_not_forked
         self._limits = Limits(max_seconds, max_memory_mb * 2**20, max_calls)
         # A program may call a sequential tool, which must not run beside the response's other calls.
         self._tool = tool(
@@ -84,6 +85,7 @@ class CodeMode:
 
     @hookimpl
     def provide_tools(self) -> list[Tool]:
+        self._check_not_forked()
         return [self._tool]
 
     @hookimpl

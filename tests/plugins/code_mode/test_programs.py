@@ -4,11 +4,12 @@ import asyncio
 import dataclasses
 import json
 import os
+from types import SimpleNamespace
 from typing import Literal
 
 import pytest
 
-from adk_core import Agent, Artifact, Media, OptionsError, Tool, ToolCall, ToolResult, hookimpl, tool
+from adk_core import Agent, Artifact, Media, OptionsError, PluginError, Tool, ToolCall, ToolResult, hookimpl, tool
 from adk_core.testing import ScriptedModel
 from adk_plugins.code_mode import CodeMode, interpreter
 
@@ -253,3 +254,10 @@ async def test_removed_and_direct_tools_and_transfers_cannot_be_called():
 def test_an_invalid_limit_is_refused(limits):
     with pytest.raises(OptionsError, match=next(iter(limits))):
         CodeMode(**limits)
+
+
+async def test_a_process_that_was_forked_after_a_program_is_refused_before_it_can_hang(monkeypatch):
+    assert (await run("1 + 1")).content == "2"
+    monkeypatch.setattr(interpreter, "os", SimpleNamespace(getpid=lambda: os.getpid() + 1))
+    with pytest.raises(PluginError, match="forked after its parent had run a program"):
+        await run("1 + 1")
