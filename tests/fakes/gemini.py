@@ -17,7 +17,6 @@ _FAILURES = {
     "overload": (503, "UNAVAILABLE", "Try later.", []),
     "reasoning_refused": (400, "INVALID_ARGUMENT", "Thought signature is not valid.", []),
 }
-_USAGE = {"promptTokenCount": USAGE["input_tokens"], "candidatesTokenCount": USAGE["output_tokens"]}
 _DATA = (
     "text inlineData fileData functionCall functionResponse executableCode codeExecutionResult toolCall toolResponse"
 )
@@ -58,7 +57,8 @@ def _streamed(part):
 
 def chunk(*parts, **ending):
     candidate = {"content": {"role": "model", "parts": list(parts)}, "index": 0, **ending}
-    usage = _USAGE if ending else {"promptTokenCount": USAGE["input_tokens"]}
+    usage = {"promptTokenCount": USAGE["input_tokens"]}
+    usage |= {"candidatesTokenCount": USAGE["output_tokens"]} if ending else {}
     return {"candidates": [candidate], "usageMetadata": usage, "responseId": "resp_fake"}
 
 

@@ -8,7 +8,6 @@ from tests.fakes import USAGE, Signed, pieces
 MODEL = "openai-chat:gpt-4.1"
 OPTIONS = {}
 
-_USAGE = {"prompt_tokens": USAGE["input_tokens"], "completion_tokens": USAGE["output_tokens"]}
 _FAILURES = {
     "rate_limit": (429, {"code": "rate_limit_exceeded", "message": "Too many requests this minute."}),
     "quota": (429, {"code": "insufficient_quota", "message": "The account has no credit."}),
@@ -21,10 +20,14 @@ _FAILURES = {
 }
 
 
+def _usage():
+    return {"prompt_tokens": USAGE["input_tokens"], "completion_tokens": USAGE["output_tokens"]}
+
+
 def completion(message, finish_reason="stop", **fields):
     """An unstreamed reply with these fields in its message."""
     choice = {"index": 0, "message": {"role": "assistant", **message}, "finish_reason": finish_reason}
-    return ServerReply({"id": "chatcmpl-fake", "choices": [choice], "usage": _USAGE, **fields})
+    return ServerReply({"id": "chatcmpl-fake", "choices": [choice], "usage": _usage(), **fields})
 
 
 def chunk(finish_reason=None, **delta):
@@ -60,7 +63,7 @@ def reply(*parts, stream=False, stop=None):
     calls = [wire_call(part) for part in parts if isinstance(part, ToolCall)]
     reason = stop or ("tool_calls" if calls else "stop")
     if stream:
-        usage = {"id": "chatcmpl-fake", "choices": [], "usage": _USAGE}
+        usage = {"id": "chatcmpl-fake", "choices": [], "usage": _usage()}
         return ServerReply.sse([*_chunks(details, text, calls), chunk(reason), usage, "[DONE]"])
     return completion({"content": text or None, "reasoning_details": details, "tool_calls": calls or None}, reason)
 

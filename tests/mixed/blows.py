@@ -1,8 +1,14 @@
-"""The means of bad luck: an event loop that strikes at any await, and a store whose writes fail."""
+"""The means of bad luck: an event loop that strikes at any await, a process to kill, and a store whose writes fail."""
 
 import asyncio
+import contextlib
+import os
+import signal
+import traceback
 
-from adk_core import StoreError
+from adk_core import ConflictError, StoreError
+
+PATIENCE = 60  # seconds, after which a run is held to hang
 
 
 class FlakyStore:
@@ -28,20 +34,56 @@ class FlakyStore:
 
 
 class CountingLoop(asyncio.SelectorEventLoop):
-    """Counts the callbacks that it schedules."""
+    """An event loop that calls a function once it has scheduled a given number of further callbacks."""
 
-    _blow = None
-    _left = 0
+    _count = 0
+    _blows = ()  # pairs of a count and a function, the earliest first
 
     def strike_after(self, callbacks, blow):
-        self._left, self._blow = callbacks, blow
+        self._blows = sorted([*self._blows, (self._count + callbacks, blow)], key=lambda each: each[0])
 
     def spare(self):
-        self._blow = None
+        self._blows = ()
 
     def call_soon(self, *arguments, **keywords):
-        self._left -= 1
-        if self._blow and self._left <= 0:
-            blow, self._blow = self._blow, None
-            super().call_soon(blow)
+        self._count += 1
+        if self._blows and self._blows[0][0] <= self._count:
+            super().call_soon(self._blows.pop(0)[1])
         return super().call_soon(*arguments, **keywords)
+
+
+def die():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def run_in_a_fork(work, all_notes, folder):
+    """Call `work` in a forked process, and add what it noted to `all_notes`. Return whether it was killed."""
+    paths = {notes: folder / f"notes{number}" for number, notes in enumerate(all_notes)}
+    for path in paths.values():
+        path.write_text("")
+    if not (pid := os.fork()):
+        try:
+            for notes, path in paths.items():
+                notes.file = os.open(path, os.O_WRONLY)
+            signal.alarm(5 * PATIENCE)
+            work()
+        except BaseException:
+            all_notes[0].fault("unexpected error", traceback.format_exc())
+        finally:
+            os._exit(0)
+    code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    for notes, path in paths.items():
+        notes.take_over(path)
+    if code not in (0, -signal.SIGKILL):
+        all_notes[0].fault("unexpected error", f"The process ended with {code}.")
+    return code == -signal.SIGKILL
+
+
+async def wait_until_unclaimed(store, conversation_id):
+    """Wait until the claim of a killed process has ended."""
+    async with asyncio.timeout(PATIENCE):
+        while True:
+            with contextlib.suppress(ConflictError):
+                async with store.claim(conversation_id):
+                    return
+            await asyncio.sleep(0.05)

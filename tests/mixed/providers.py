@@ -31,7 +31,7 @@ class Providers:
         if rng.random() < 0.08 and (refusal := self.refusal(fake, text)):
             return refusal
         is_summary = "Write a summary of this conversation" in text
-        parts = [f"Summary {self.notes.new_label()}."] if is_summary else self.parts(endpoint, text)
+        parts = [self.summary(text)] if is_summary else self.parts(endpoint, text)
         is_stream = bool(re.search("-stream|:stream", request.path) or body.get("stream"))
         reply = fake.reply(*parts, stream=is_stream, stop="length" if rng.random() < 0.01 else None)
         if is_stream and rng.random() < 0.06:
@@ -39,6 +39,9 @@ class Providers:
             return attrs.evolve(reply, body=reply.body[: rng.randrange(len(reply.body))])
         self.notes.add("response sent")
         return attrs.evolve(reply, chunk_size=rng.choice((None, None, 700)))
+
+    def summary(self, text):
+        return f"Summary {self.notes.new_label()}."
 
     def judge(self, endpoint, body, text):
         for problem in self.violations(endpoint.wire, body, endpoint.model.partition(":")[2]):

@@ -3,21 +3,19 @@
 import asyncio
 import contextlib
 import logging
-import os
 import random
 import re
-import signal
 import tempfile
 import traceback
 from pathlib import Path
 from typing import NamedTuple
 
-from adk_core import Artifact, ConflictError, Conversation, SQLiteStore, ToolCall, ToolResult
-from tests.mixed.blows import CountingLoop, FlakyStore
+from adk_core import Artifact, Conversation, SQLiteStore, ToolCall, ToolResult
+from tests.mixed.blows import CountingLoop, FlakyStore, run_in_a_fork, wait_until_unclaimed
 from tests.mixed.cast import Cast
 from tests.mixed.checks import Checks, family
 from tests.mixed.notes import Notes
-from tests.mixed.user import PATIENCE, user_of
+from tests.mixed.user import user_of
 from tests.stores import cluster
 
 RUNS_EACH = 5
@@ -96,26 +94,15 @@ class Play:
             async with user_of(self.seed, self.store, self.notes, self.violations) as user:
                 await user.take_turn(await Conversation.open(self.store, self.chat.id), dies=True)
 
-        path = self.folder / "notes"
-        path.write_text("")
-        if not (pid := os.fork()):
-            try:
-                self.notes.file = os.open(path, os.O_WRONLY)
-                asyncio.Runner(loop_factory=CountingLoop).run(turn())
-            except BaseException:
-                self.notes.fault("unexpected error", traceback.format_exc())
-            finally:
-                os._exit(0)
-        code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-        self.notes.take_over(path)
-        if code == -signal.SIGKILL:  # and otherwise the run was over first
+        def work():
+            asyncio.Runner(loop_factory=CountingLoop).run(turn())
+
+        if run_in_a_fork(work, [self.notes], self.folder):  # and otherwise the run was over first
             self.notes.add("kill")
-        elif code:
-            self.notes.fault("unexpected error", f"The process ended with {code}.")
 
     async def check(self, *, lives):
         if not lives:
-            await self.claim_has_ended()
+            await wait_until_unclaimed(self.store, self.chat.id)
         stored = await Conversation.open(self.store, self.chat.id)
         if lives and _state(stored) != _state(self.chat):
             self.notes.fault("memory differs", f"{self.chat.to_json()}\n{stored.to_json()}")
@@ -128,14 +115,6 @@ class Play:
     async def compare_requests(self, user):
         new = Cast(self.seed, user.cast.url, self.store, self.notes)
         await user.compare_requests(self.chat, new.agent, await Conversation.open(self.store, self.chat.id))
-
-    async def claim_has_ended(self):
-        async with asyncio.timeout(PATIENCE):
-            while True:
-                with contextlib.suppress(ConflictError):
-                    async with self.store.claim(self.chat.id):
-                        return
-                await asyncio.sleep(0.05)
 
     def note_results(self):
         """Which tools did their work, the kit's own too."""

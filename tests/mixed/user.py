@@ -2,9 +2,7 @@
 
 import asyncio
 import contextlib
-import os
 import random
-import signal
 
 import anyio
 
@@ -23,10 +21,10 @@ from adk_core import (
     TextDelta,
 )
 from adk_core.testing import LoopbackServer
+from tests.mixed.blows import PATIENCE, die
 from tests.mixed.cast import FORBIDDEN, SECRET, Cast, Veto, tokens
 from tests.mixed.providers import Providers
 
-PATIENCE = 60  # seconds, after which a run is held to hang
 _EXPECTED = BudgetError | StepLimitError | OutputError | ContextOverflowError | Veto
 
 
@@ -80,7 +78,7 @@ class User:
         task = asyncio.create_task(work())
 
         if dies or rng.random() < 0.4:
-            blow = (lambda: os.kill(os.getpid(), signal.SIGKILL)) if dies else cancel
+            blow = die if dies else cancel
             loop.strike_after(rng.randrange(rng.choice((60, 200, 500))), blow)
         await asyncio.wait([task], timeout=PATIENCE)
         loop.spare()
