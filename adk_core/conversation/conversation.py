@@ -235,9 +235,10 @@ class Conversation:
 
         With `recent`, what the latest summary has replaced is not read. `entries`, `children`, `artifacts`, `charges`
         and `summaries` then lack most of that part, but runs, `usage`, `rewind` and `fork` give the same results.
-        `read_page` reads the history for display.
+        `to_json` raises unless `is_whole` is true. `read_page` reads the history for display.
 
         With `media=False`, the bytes of media stay in the store until a run needs them or `Media.load` is awaited.
+        Call `load_media` before `to_json`.
         """
         check_store(store)
         check_id(conversation_id)
@@ -316,7 +317,11 @@ class Conversation:
         )
 
     async def save(self) -> None:
-        """Write the unsaved changes to the conversation's store, if it has one. Runs save by themselves."""
+        """Write the unsaved changes to the conversation's store, if it has one. Runs save by themselves.
+
+        After an error other than `ConflictError`, the store may or may not have the changes. The next save finds out,
+        and stores nothing twice.
+        """
         if self._journal is not None:
             await self._journal.save(self._to_document)
 
@@ -374,6 +379,9 @@ class Conversation:
         Memories, retrievables, notes, summaries and progress become what they were when that entry was added. `charges`
         and `metadata` stay, and so does every record in the store. A call that loses its result has an unknown outcome,
         and does not run again unasked. Like a run, a rewind needs the conversation's claim and an up-to-date copy.
+
+        A call that loses its denial waits for approval again. `from_json` restores only the latest memories,
+        retrievables and notes, so a rewind cannot bring back those from before the JSON was written.
         """
         if isinstance(self._journal, child_journal.ChildJournal):
             raise ConversationError("A child's conversation cannot be rewound. Rewind the outermost conversation.")
@@ -389,7 +397,11 @@ class Conversation:
             await self.load_media()
 
     async def fork(self, conversation_id: str, *, before: str | None = None) -> Self:
-        """Store and return a copy under a new id. With `before`, the copy is as `rewind` would leave it."""
+        """Store and return a copy under a new id. With `before`, the copy is as `rewind` would leave it.
+
+        A call that waits can be approved once in each copy. The copy includes earlier versions of its memories,
+        retrievables and notes, so that it can be rewound too.
+        """
         if not isinstance(self._journal, journal.Journal):
             raise ConversationError("Only a conversation that was opened from a store can be forked.")
         check_id(conversation_id)

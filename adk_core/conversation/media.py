@@ -105,6 +105,10 @@ class Media:
     `unsupported_media="fallback-stash"`. `charset` is a text file's encoding, and is taken from a `mime_type` such as
     `"text/csv; charset=windows-1252"`. In a conversation that was opened with `media=False`, `data` is `None` until
     `load` has been awaited.
+
+    If the bytes show a file's type, that overrides its name and `mime_type`. Any other file that can be decoded counts
+    as text, unless its extension names a binary format. With the extra `images`, BMP, TIFF, ICO and AVIF images are
+    converted for the model, and so is HEIC if you have registered `pillow-heif`. Only the first frame is converted.
     """
 
     mime_type: str = attrs.field(converter=_validate_mime_type)

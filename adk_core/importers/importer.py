@@ -54,7 +54,9 @@ class Importer:
 
     `messages` is the `Place` of the list under `key`. `body` may also be that list itself. A field that is null counts
     as absent, except inside the fields named in `verbatim`, such as a call's arguments, which stay unchanged.
-    [Importing](importing.md#in-a-battery) explains the methods.
+
+    A typical hook loops over `importer.each(importer.messages.items())`, and passes each message to `system`, `user`,
+    `assistant` or `result`. A user's message or a result ends the model's current response.
     """
 
     def __init__(self, request: Request, body: Json | list[Json], key: str, *, verbatim: Collection[str] = ()) -> None:

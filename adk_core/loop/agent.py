@@ -109,6 +109,9 @@ class Agent(Configured, Generic[Output]):
 
     A call that brings tools, plugins or options begins with empty caches. `with_plugins` avoids that. The agent's
     arguments can be read from it, as in `agent.max_steps`.
+
+    Threads, event loops and forked processes may share an agent. Each loop gets connections of its own, which close
+    when the loop shuts down. If you manage a loop yourself, run `loop.shutdown_asyncgens()` before you close it.
     """
 
     def __init__(
@@ -173,7 +176,10 @@ class Agent(Configured, Generic[Output]):
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> "Agent[Any]":
-        """Return the agent that a TOML file describes, as in `docs/agent-files.md`. The file can run code."""
+        """Return the agent that a TOML file describes, as in `docs/agent-files.md`. The file can run code.
+
+        A plugin's setting is a path, relative to the file, if its type is `Path` or it starts with `./` or `../`.
+        """
         from adk_core.loop.agent_file import AgentLoader  # Most programs read no TOML, so they do not import it.
 
         agent: Agent[Any] = AgentLoader(cls).load(Path(path))
@@ -196,7 +202,11 @@ class Agent(Configured, Generic[Output]):
 
     @property
     def handoffs(self) -> list["Agent[Any]"]:
-        """The agents that this one can hand a conversation to. Append to the list to let two agents hand back."""
+        """The agents that this one can hand a conversation to. Append to the list to let two agents hand back.
+
+        If a response has several transfers, the first one counts. Its other calls still run. The `tools` and `options`
+        that are passed to `run` apply only to the first agent, and only that agent's `wrap_run` is called.
+        """
         return self.agent_config.handoffs
 
     @property
@@ -255,7 +265,8 @@ class Agent(Configured, Generic[Output]):
     def as_tool(self, *, name: str | None = None, description: str | None = None) -> Tool:
         """Return a tool that runs this agent on a `prompt`, in a conversation of its own.
 
-        `name` and `description` default to the agent's.
+        `name` and `description` default to the agent's. To change another setting, copy the tool, as in
+        `tool(agent.as_tool(), sequential=True)`. A typed answer is returned as JSON.
         """
         name = name or self.name
         if name is None:
@@ -281,7 +292,11 @@ class Agent(Configured, Generic[Output]):
         await self.aclose()
 
     async def aclose(self) -> None:
-        """Close the connections and plugins of the agent, its children and its hand-offs. Later use reopens them."""
+        """Close the connections and plugins of the agent, its children and its hand-offs. Later use reopens them.
+
+        This does not wait for runs in progress. It calls `on_close` at once, and the last run to end closes the
+        connections and calls `on_close` again.
+        """
         await run_to_completion(self._close())
 
     async def _close(self) -> None:
@@ -347,7 +362,11 @@ class Agent(Configured, Generic[Output]):
     def run_sync(
         self, prompt: str | Message | None = None, *, conversation: Conversation | None = None, **call: Any
     ) -> RunResult[Any]:
-        """Do what `run` does, from a script, a thread or a notebook. Connections stay open until the program ends."""
+        """Do what `run` does, from a script, a thread or a notebook. Connections stay open until the program ends.
+
+        All such runs share one event loop in a background thread, where async tools and hooks run with the caller's
+        context variables. Ctrl-C cancels the run and waits for it to clean up.
+        """
         run = self._begin("run_sync", conversation, **call)
         message = _as_message(prompt, run)
         return wait_for(self, lambda: execute_run(run, message))
@@ -376,6 +395,7 @@ class Agent(Configured, Generic[Output]):
         """Do what `run` does, and return a context manager that yields its events. Leaving it early cancels the run.
 
         With `keep_text`, the text that the caller had read of an interrupted response is stored as the model's message.
+        A response is stored, and its tools run, only once the caller has read its deltas.
         """
         run = self._begin("stream", conversation, **call)
         return RunStream(run, _as_message(prompt, run), keep_text=keep_text)
@@ -391,7 +411,8 @@ class Agent(Configured, Generic[Output]):
         """Do what `run` does, but return where it would call the model.
 
         A scheduler uses this at both ends of a run that it drives with `advance`: to store the prompt, and to get the
-        result. Both pass through `wrap_run`.
+        result. Both pass through `wrap_run`. If the first call gets `Progress(run_id=...)`, any process can then read
+        the run's progress from the stored conversation with `Progress.stored_in`.
         """
         run = self._begin("run_without_model", conversation, progress=progress, **call)
         run.state.forbid_model_calls()
@@ -409,6 +430,9 @@ class Agent(Configured, Generic[Output]):
 
         It stops at the stage `"responded"`, or else when the run has finished or calls wait. Otherwise it acts as
         `run` does, except that `wrap_run` is not called. `run(progress=...)` returns the result.
+
+        While the stage is `"responded"`, call `run_tools` and then `advance`, both with the latest `progress`. If calls
+        wait in `conversation.pending`, pass their `decisions` to `run_tools` first.
         """
         run = self._begin("advance", conversation, progress=progress, output_type=output_type, **call)
         async with running(run):
@@ -426,7 +450,10 @@ class Agent(Configured, Generic[Output]):
         output_type: TypeForm[Any] | None = None,
         **call: Unpack[_PerCall],
     ) -> Generation:
-        """Make one model call and append its response. No tool runs. `step` becomes `request.step`."""
+        """Make one model call and append its response. No tool runs.
+
+        `step` becomes `request.step`. Count it up in a loop, since a forced `tool_choice` applies whenever it is 1.
+        """
         # Plugins tell a step's own model call from a tool's by `request.step` being ahead of the progress.
         start = Progress(step=min(step - 1, 0))
         run = self._begin("generate", conversation, start, output_type=output_type, **call)
@@ -499,7 +526,9 @@ class Agent(Configured, Generic[Output]):
     ) -> Conversation:
         """Return a conversation that is read from a request body in the format of this agent's provider.
 
-        `body` may also be only the list of messages, or the JSON of either.
+        `body` may also be only the list of messages, the JSON of either, or JSON Lines with one message on each line.
+        Reasoning is attributed to the model that `body` names, or else to this agent's. A system message in the middle
+        of the history becomes a user's message with the identity `"system"`.
 
         What is left out or changed goes to `on_repair` and to the log. It contacts no provider and needs no key.
         """

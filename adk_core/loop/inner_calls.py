@@ -40,6 +40,10 @@ class InnerCalls:
 
     The handler runs again from its start after a wait or a crash, and must then ask for the same calls in the same
     order. So it should have no effects of its own.
+
+    The inner calls are stored in `conversation.children`, under the key of the outer call, and their events are wrapped
+    in `ChildEvent`s. Their results never become artifacts. In a result's `provider_data["adk-core"]`, `"json"` says
+    whether the tool returned data rather than text, and `"unknown"` marks a call that a crash interrupted.
     """
 
     def __init__(self, context: ToolContext) -> None:

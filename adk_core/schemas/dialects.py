@@ -1,7 +1,7 @@
 """The subset of JSON Schema that each provider accepts.
 
 A profile's `schema_dialect` names a row of `DIALECTS`. This module is only data: `rewrite.py` applies a `Dialect`, and
-`strict_mode.py` applies a `Strictness`.
+`strict_mode.py` applies a `Strictness`. `any` changes nothing, and `plain` is the last resort after a rejection.
 """
 
 from typing import Literal, NamedTuple

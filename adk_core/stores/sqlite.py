@@ -1,4 +1,4 @@
-"""`SQLiteStore`, which stores conversations and artifacts in one SQLite file. `docs/durability.md` has its schema.
+"""`SQLiteStore`, which stores conversations and artifacts in one SQLite file. See `docs/stored-formats.md`.
 
 Every row has a checksum that is verified when it is read. The helper modules that need `sqlite3` are imported on first
 use, because Python can be built without it and `import adk_core` must still work there.
@@ -53,6 +53,12 @@ class SQLiteStore:
     """A `ConversationStore` in the file at `path`, which several processes on one machine may share.
 
     `async with` opens and closes the store. Pass its `spool` as the option `spool_store` to store artifacts there too.
+    Threads, event loops and forked processes may share a store. A write waits up to 30 seconds for another's lock.
+
+    A damaged file raises `StoreError` and is left as it is. Do not delete the files `<path>-wal` and `<path>-claims`:
+    the first holds the latest saves, and the second holds the claims. Another program may read the database at any
+    time, but should write to it only while no store is open. Where Python has no `fcntl.F_OFD_SETLK`, as on the BSDs,
+    other code in this process must not open these files, because closing them would release the store's locks.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -203,7 +209,9 @@ class SQLiteStore:
     async def delete(self, conversation_id: str) -> None:
         """Erase the conversation if it exists, with the artifacts and media that no other conversation uses.
 
-        Raise `ConflictError` if the conversation is claimed, as it is during a run.
+        Raise `ConflictError` if the conversation is claimed, as it is during a run. A copy that is still open can no
+        longer be saved. The text is gone from the file and its log when this returns, but the id may remain in an
+        index. The file shrinks only when you run `VACUUM`.
         """
         from adk_core.stores import deletion, sqlite_schema
 

@@ -67,7 +67,19 @@ def tool(
     """Turn a synchronous or asynchronous function into a `Tool`. Use it as `@tool` or `@tool(...)`.
 
     The function's name, docstring and type hints describe the tool to the model. A parameter's description comes from
-    `Annotated[str, "text"]`, or else from the docstring's `Args:` section. `Tool` explains the other arguments.
+    `Annotated[str, "text"]`, or else from the docstring, in Google, NumPy or Sphinx style. `Tool` explains the other
+    arguments. `tool(existing_tool, name="other")` returns a changed copy.
+
+    - A parameter can have any type that `output_type` can. Enums, dates, `Decimal`, `Path`, IP addresses and pydantic's
+      types work too. `Annotated` takes constraints from msgspec's `Meta` or pydantic's `Field`.
+    - Arguments are not coerced, except that `5.0` fits an `int` and a pydantic model follows its own settings. A
+      class's validators may run more than once for one call.
+    - Arguments that `functools.partial` has bound are hidden from the model.
+    - The function may return text, `Media`, an `Artifact`, a list of these, or a whole `ToolResult`. `None` becomes
+      empty text, and bytes are decoded as UTF-8, so return a file as `Media`. Any other value is sent as JSON, in which
+      iterators become lists and awaitables are awaited.
+    - A returned iterator may be read in another thread. If it works in only one thread, return a list instead. An
+      `sqlite3` cursor is safe to return.
     """
     if function is None:
         return functools.partial(tool, name=name, description=description, **settings)

@@ -18,6 +18,9 @@ class Pause(BaseException):
     approval. With one, it is among the `external_calls`, and waits for a `ToolResult` whose text fits that JSON Schema.
     `state` is any JSON value. It is stored, and comes back in `context.resumption`, in whichever process goes on.
 
+    The answer's text is JSON, but a string needs no quotes, and an object with one property may be given as that
+    property's value. An answer that does not fit raises `ApprovalError`, and the question goes on waiting.
+
     This is not an `Exception`, so that `except Exception` in a tool or a plugin does not catch it.
     """
 

@@ -81,7 +81,7 @@ class ModelProfile:
 
     # --- Schemas
     schema_dialect: DialectName = "any"
-    """The subset of JSON Schema to which schemas are rewritten for this model. See `docs/schemas.md`."""
+    """The subset of JSON Schema to which schemas are rewritten for this model. See `docs/tools.md#schemas`."""
     plain_schemas: frozenset[str] = frozenset()
     """The names of the tools whose schemas are sent in the simplest dialect, `plain`. The name `"output_type"` stands
     for the schema of the answer."""

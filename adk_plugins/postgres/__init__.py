@@ -1,4 +1,4 @@
-"""Conversations and artifacts in PostgreSQL. See `docs/postgres.md`.
+"""Conversations and artifacts in PostgreSQL. See `docs/stores.md#postgres`.
 
 - `leases.py` takes and renews claims, and `schema.py` has the SQL that enforces them.
 - `changes.py` notifies the watchers of a conversation.

@@ -1,4 +1,4 @@
-"""The tables of a PostgreSQL store, and the SQL functions that change them. `docs/postgres.md` describes both.
+"""The tables of a PostgreSQL store, and the SQL functions that change them. See `docs/stored-formats.md`.
 
 - Every function that claims, extends or deletes a conversation first locks its key until the end of the statement. A
   write is therefore either counted by the next claimant or rejected.

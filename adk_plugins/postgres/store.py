@@ -54,6 +54,19 @@ class PostgresStore:
     `async with` opens and closes the store. Pass its `spool` as the option `spool_store` to store artifacts there too.
     The tables are in `schema`. The store opens up to `max_connections`, plus one to renew its claims and one to
     listen. A dead worker's claim ends within `lease` seconds. A call waits up to `timeout` seconds for the server.
+    A database user who may not create schemas needs an empty schema of their own.
+
+    `dsn` may be in the form of libpq, SQLAlchemy or Prisma, and what it omits comes from the `PG*` variables.
+
+    - `ssl=true` and `sslmode=no-verify` encrypt the connection without verifying the server.
+    - `sslrootcert=system` and `sslaccept=strict` mean `sslmode=verify-full`. So does `channel_binding=require`, with a
+      warning, because asyncpg has no channel binding.
+    - Parameters that tune another client, such as `connect_timeout` and `connection_limit`, are ignored.
+    - A parameter that asyncpg cannot honour, such as `require_auth`, raises `StoreError`.
+
+    If a frozen worker's claim expires and another worker takes it, the first one gets `ConflictError` at its next
+    write. A write is on the server's disk when it returns, but a failover to an asynchronous replica can lose it. The
+    bytes of a deleted conversation stay in the server's files until it reuses the space.
     """
 
     def __init__(

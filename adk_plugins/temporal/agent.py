@@ -53,7 +53,12 @@ class TemporalAgent(Generic[_Output]):
     """Runs `agent` on the workers of `task_queue`. Clients and workers build it alike, on one shared `store`.
 
     `deps` belongs to this process and is never sent. A worker that is silent for `heartbeat_timeout` seconds counts as
-    lost. A worker caches up to `max_cached_conversations` in memory between their steps.
+    lost. A worker caches up to `max_cached_conversations` in memory between their steps. Lower that number for long
+    conversations with media, because the cache has no limit in bytes. A client needs no credentials for the model.
+
+    `wrap_run` is called in `start`, around storing the prompt, and in `result`, on a copy of the conversation. It may
+    change the prompt or the result, and must call `proceed` once. `on_entry` is not called for an entry whose worker
+    died just after storing it.
     """
 
     def __init__(
@@ -84,7 +89,10 @@ class TemporalAgent(Generic[_Output]):
         self._heartbeat_timeout = heartbeat_timeout
 
     def worker(self, **options: Any) -> Worker:
-        """Return a `Worker` for this agent, built with `options`. Use it with `async with`, or await its `run()`."""
+        """Return a `Worker` for this agent, built with `options`. Use it with `async with`, or await its `run()`.
+
+        On shutdown, activities get 30 seconds to finish, unless you set `graceful_shutdown_timeout`.
+        """
         activities = Activities(self._agent, self._store, self._deps, self._cache_limit)
         defaults: dict[str, Any] = {
             "graceful_shutdown_timeout": timedelta(seconds=30),
@@ -99,7 +107,11 @@ class TemporalAgent(Generic[_Output]):
         )
 
     async def start(self, conversation_id: str, prompt: str | Message | None = None) -> None:
-        """Store `prompt` and hand the run to the workers. Without a prompt, the conversation continues."""
+        """Store `prompt` and hand the run to the workers. Without a prompt, the conversation continues.
+
+        Raise `ConversationError` if the conversation is already in a run, even one that waits for a decision. The id
+        must be unique in the Temporal namespace.
+        """
         run = Run(conversation_id, os.urandom(12).hex(), self._heartbeat_timeout)
         try:
             handle = await self._client.start_workflow(
@@ -124,7 +136,11 @@ class TemporalAgent(Generic[_Output]):
             raise
 
     async def result(self, conversation_id: str) -> RunResult[_Output]:
-        """Return the latest run's result once it ends or needs a decision. Cancelling this leaves the run going."""
+        """Return the latest run's result once it ends or needs a decision. Cancelling this leaves the run going.
+
+        Any process may call this, for as long as Temporal retains the workflow. It polls with a query, so a worker may
+        log "Query not found when attempting to respond to it", which is harmless.
+        """
         handle = self._handle(conversation_id)
         run = await _wait_until_done_or_blocked(handle)
         chat = await Conversation.open(self._store, conversation_id)
@@ -144,7 +160,10 @@ class TemporalAgent(Generic[_Output]):
         return attrs.evolve(result, conversation=chat)
 
     async def decide(self, conversation_id: str, decisions: Mapping[str, UserDecision]) -> None:
-        """Decide calls that wait, by key. If any decision is invalid, raise `ApprovalError` and decide nothing."""
+        """Decide calls that wait, by key. If any decision is invalid, raise `ApprovalError` and decide nothing.
+
+        This needs a running worker. The workflow's query `pending` returns the keys of the calls that wait.
+        """
         if not isinstance(decisions, Mapping) or not all(isinstance(key, str) for key in decisions):
             raise ApprovalError("`decisions` must be a mapping with the keys of calls, as in {call.key: True}.")
         handle = self._handle(conversation_id)

@@ -2,7 +2,7 @@
 
 The pages come from signatures and docstrings. A field is documented by a string literal under it, and a comment such as
 `# --- Connection` starts a group of fields or hooks. A docstring names a page of the manual as `docs/tools.md`, or
-links to it as if the docstring were a page in `docs`: `[rules](tools.md#approval-rules)`.
+links to it as if the docstring were a page in `docs`: `[rules](approvals.md#approval-rules)`.
 """
 
 import posixpath

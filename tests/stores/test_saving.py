@@ -104,7 +104,7 @@ def test_each_stored_key_is_in_a_sample_and_in_the_manual():
         *(SAMPLE.with_name(f"conversation-v{number}.json").read_text() for number in (1, 3)),
         SAMPLE.with_name("checkpoint-v1.json").read_text(),
     ]
-    manual = (SAMPLE.parents[2] / "docs" / "conversations.md").read_text(encoding="utf-8")
+    manual = (SAMPLE.parents[2] / "docs" / "stored-formats.md").read_text(encoding="utf-8")
     first_cells = "".join(line.split("|")[1] for line in manual.splitlines() if line.startswith("|"))
     keys = set(attrs.fields_dict(Document))
     assert keys <= {key for document in documents for key in json.loads(document)}

@@ -1,4 +1,4 @@
-"""Reads and writes the JSON form of a conversation, which `docs/conversations.md` describes.
+"""Reads and writes the JSON form of a conversation, which `docs/stored-formats.md` describes.
 
 It uses the standard library's `json`, because msgspec cannot encode the lone surrogates that a user's text may have.
 """

@@ -77,7 +77,7 @@ def check_store(store: object) -> None:
     if getattr(store, "claim", None) is None:
         raise StoreError(
             f"`store` must have a `claim` method, which keeps two runs from using one conversation, and {name} has "
-            'none. See "A store of your own" in docs/durability.md.'
+            'none. See "A store of your own" in docs/stores.md.'
         )
 
 

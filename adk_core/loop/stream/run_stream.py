@@ -71,7 +71,11 @@ class RunStream(Generic[Output]):
             await store_late_messages(self._run)
 
     def send(self, message: str | Message) -> None:
-        """Give the run a message from the user. It is stored after the current step, and the next request has it."""
+        """Give the run a message from the user. It is stored after the current step, and the next request has it.
+
+        If the run stops first, the message is stored for the next run, and does not deny a waiting call. A child never
+        gets it. Call this on the stream's own event loop. Once the stream has ended, it raises `AdkError`.
+        """
         if not isinstance(message, str | Message):
             raise ConversationError(f"`message` must be a string or a Message, not {type(message).__name__}.")
         if self._has_ended:

@@ -1,4 +1,4 @@
-"""The quick forms of the commands in `docs/postgres.md`. Each starts a server of its own."""
+"""The quick forms of the Postgres benchmark and restart trial. Each starts a server of its own."""
 
 import json
 import subprocess
