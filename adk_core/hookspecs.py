@@ -14,7 +14,18 @@ installed ones, then the battery, and last the defaults in the built-in plugins 
 the agent's children and hand-offs, ahead of their own plugins, unless it is marked `@hookimpl(inherit=False)`.
 
 The result of a hook marked *cached* is reused from step to step, as long as all its implementations are marked
-`@hookimpl(pure=True)`. Otherwise the hook is called for every entry at every step.
+`@hookimpl(pure=True)`. Otherwise the hook is called for every entry at every step. A repair that a pure implementation
+has reported is reported again whenever its result is reused.
+
+A plugin that is a class is instantiated with no arguments. Installed plugins run in alphabetical order. To give
+settings to an installed plugin that is a class, pass an instance of that class in `plugins`. It then takes its place.
+
+A plugin with `__aenter__` and `__aexit__` is entered before its first hook. Agents and concurrent runs that share the
+instance enter it only once, and it is exited when the last of those agents closes or the event loop shuts down. A
+call's own plugin is entered and exited for that call. Both methods run in one task, so they can hold an anyio task
+group. If `__aenter__` raises, the waiting calls raise that error, and the next call tries again. A plugin is entered
+only once even if several event loops use it, so it must open anything that belongs to a loop on first use. A
+battery's hooks are not entered, and use `on_close`.
 """
 
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping, Sequence
@@ -150,6 +161,7 @@ def open_reply(request: Request, proceed: Proceed, body: Json) -> Json | AsyncIt
     limits and back-pressure are above this hook, so they hold for a WebSocket or a model in the process. An
     implementation may itself be an async generator of events. An iterable's `aclose` is called when the attempt ends.
     One that only passes on the default's events unchanged may copy their `has_time_limits`, which saves a timer.
+    To wrap a stream, iterate over `await proceed()` inside `contextlib.aclosing`.
     `body` is a copy, unless every implementation that takes it promises with `readonly=True` not to change it.
     """
 
@@ -291,6 +303,11 @@ def filter_events(request: Request, events: AsyncIterator[Event]) -> AsyncIterat
     All implementations form one pipeline, in which the first plugin sees an event first. The pipeline gets the same
     kinds of event whether a reply was streamed, whole, cached or scripted. A response is stored, and its tools run,
     only once the pipeline has taken its deltas. To change what is stored, use `prepare_entry`.
+
+    If a filter raises at a delta, the response is not stored and its tools do not run. Raising at another event cancels
+    the run wherever it has got to. If a filter returns early, the run goes on and its remaining events are dropped. A
+    filter may catch the run's error and yield more, but the reader still gets that error. A timeout around
+    `anext(events)` loses no event, so a filter can add heartbeats. `Agent.run` does not call this hook.
     """
 
 
@@ -665,6 +682,10 @@ def extract_generation(request: Request, proceed: Proceed, response: Json) -> Ge
     """Read a whole wire response, streamed or not, into entries in arrival order.
 
     Reasoning never joins the visible text. A response that reports a failure raises `ProviderError`.
+
+    The core then restores aliased names, parses arguments, sets the stop reason `"tool_calls"`, and keeps a call from
+    running if the token limit cut it. It turns a `KeyError` from a malformed response into a `ProviderError`.
+    If the wire accepts citations back, store the originals in the message's `provider_data[wire]["citations"]`.
     """
 
 
@@ -720,6 +741,7 @@ def on_change(request: Request, change: Change) -> None:
 
     The hooks are watched only if some plugin implements this one. The core, its built-in plugins and the battery are
     not watched. A change to how the history is rendered is reported once in a conversation, and not at every step.
+    Changes to notes and to the metadata of entries are not reported.
     """
 
 

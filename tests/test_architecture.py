@@ -1,5 +1,6 @@
-"""Checks that the architecture page names only files that exist, and leaves out no plugin package."""
+"""Checks that the architecture page lists every package, and that it and the packages' docstrings name real files."""
 
+import ast
 import re
 from pathlib import Path
 
@@ -7,37 +8,39 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 PAGE = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
-ENTRY = re.compile(r"^- \*\*`([\w/]+)/`\*\*:(.*(?:\n  .*)*)", re.MULTILINE)
-BATTERY_PARAGRAPH = re.compile(r"^Batteries share file names\..*(?:\n.+)*", re.MULTILINE)
-ENTRIES = ENTRY.findall(PAGE)
+SECTIONS = dict(re.findall(r"^## (.*)\n((?:(?!## ).*\n)*)", PAGE, re.MULTILINE))
+PACKAGES = sorted(path.parent for path in ROOT.glob("adk_*/*/**/__init__.py"))
 
 
-def locate(path):
-    return ROOT / path if path.startswith("adk_plugins/") else ROOT / "adk_core" / path
+def named_paths(text):
+    """Return the Python files and the folders that `text` names in code spans."""
+    return re.findall(r"`([\w/]+(?:\.py|/))`", text)
 
 
-def file_names(text):
-    names = re.findall(r"`([\w/]+\.py)`", text)
-    assert names, f"No file is named in {text!r}."
-    return names
+def first_column(section):
+    return named_paths(" ".join(re.findall(r"^\|([^|]*)", SECTIONS[section], re.MULTILINE)))
 
 
-@pytest.mark.parametrize(("package", "text"), ENTRIES, ids=[package for package, _ in ENTRIES])
-def test_the_files_of_an_entry_exist_in_its_package(package, text):
-    assert [name for name in file_names(text) if not (locate(package) / name).is_file()] == []
+@pytest.mark.parametrize(("section", "root"), [("The core", "adk_core"), ("The plugins", "adk_plugins")])
+def test_a_table_lists_every_package_and_nothing_else(section, root):
+    listed = first_column(section)
+    assert [name for name in listed if not (ROOT / root / name).exists()] == []
+    assert {name.partition("/")[0] for name in listed if "/" in name} == {
+        package.name for package in PACKAGES if package.parent == ROOT / root
+    }
 
 
 def test_the_files_that_batteries_share_exist_in_a_full_battery():
-    (paragraph,) = BATTERY_PARAGRAPH.findall(PAGE)
-    battery = locate("adk_plugins/anthropic_messages")
-    assert [name for name in file_names(paragraph) if not (battery / name).is_file()] == []
+    names = named_paths(SECTIONS["The plugins"].partition("Batteries use the same file names")[2])
+    assert names and [name for name in names if not (ROOT / "adk_plugins/anthropic_messages" / name).is_file()] == []
 
 
-def test_the_files_named_elsewhere_on_the_page_exist():
-    rest = BATTERY_PARAGRAPH.sub("", ENTRY.sub("", PAGE))
-    assert [name for name in file_names(rest) if not locate(name).is_file()] == []
+def test_the_files_named_by_their_whole_path_exist():
+    names = [name for name in named_paths(PAGE) if name.startswith("adk_")]
+    assert names and [name for name in names if not (ROOT / name).exists()] == []
 
 
-def test_every_plugin_package_has_an_entry():
-    packages = {f"adk_plugins/{path.parent.name}" for path in ROOT.glob("adk_plugins/*/__init__.py")}
-    assert packages == {package for package, _ in ENTRIES if package.startswith("adk_plugins/")}
+@pytest.mark.parametrize("package", PACKAGES, ids=lambda package: package.relative_to(ROOT).as_posix())
+def test_the_files_named_in_a_package_s_docstring_exist(package):
+    docstring = ast.get_docstring(ast.parse((package / "__init__.py").read_text(encoding="utf-8")))
+    assert [name for name in named_paths(docstring) if not (package / name).exists()] == []

@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -26,6 +27,10 @@ EXAMPLES = {
     for page in PAGES
     for number, found in enumerate(BLOCK.finditer(page.read_text(encoding="utf-8")), 1)
 }
+# The docstring of each example plugin ends with what it prints.
+for path in sorted(DOCS.glob("examples/plugins/*.py")):
+    code = path.read_text(encoding="utf-8")
+    EXAMPLES[f"plugins-{path.stem}"] = code, textwrap.dedent(code.split('"""')[1].partition("It prints:\n\n")[2])
 # Top-level `await` is allowed, as in `python -m asyncio`. An example that defines tests is run by pytest.
 RUNNER = """
 import ast, asyncio, pathlib

@@ -1,4 +1,4 @@
-"""Replays the example of `docs/evals.md`, which was recorded from a real model."""
+"""Replays the example of `docs/testing.md`, which was recorded from a real model."""
 
 import os
 import re
@@ -17,7 +17,7 @@ def replay(folder):
 
 
 def test_both_scores_replay_offline_as_the_manual_shows_them():
-    [shown] = re.findall(r"```text\n(.*?)```", (DOCS / "evals.md").read_text(encoding="utf-8"), re.DOTALL)
+    [shown] = re.findall(r"```text\n(.*?)```", (DOCS / "testing.md").read_text(encoding="utf-8"), re.DOTALL)
     assert re.fullmatch(r"short: \d+%\ndefined: \d+%\n", shown)
     process = replay(EXAMPLE)
     assert (process.stdout, process.stderr) == (shown, "")

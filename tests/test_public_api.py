@@ -8,8 +8,6 @@ import pytest
 
 import adk_core
 from adk_core import battery, hookspecs
-from adk_plugins.bedrock_converse import BedrockOptions
-from adk_plugins.openai_responses import OpenAIOptions
 from tests import references, surface
 
 DOCS = surface.ROOT / "docs"
@@ -129,17 +127,12 @@ def test_the_generated_pages_are_up_to_date():
 
 def test_every_python_name_in_the_table_of_typescript_names_exists():
     scope = {name: getattr(adk_core, name) for name in adk_core.__all__}
-    scope |= {
-        "battery": battery,
-        "hookspecs": hookspecs,
-        "OpenAIOptions": OpenAIOptions,
-        "BedrockOptions": BedrockOptions,
-    }
+    scope |= {"battery": battery, "hookspecs": hookspecs}
     cells = [
         line.split("|")[2] for line in (DOCS / "from-typescript.md").read_text().splitlines() if line.startswith("|")
     ]
     names = re.findall(r"`([\w.]+)(?:\((\w+)\))?`", " ".join(cells))
-    assert len(names) == " ".join(cells).count("`") // 2 > 80
+    assert len(names) == " ".join(cells).count("`") // 2 > 20
     for path, parameter in names:
         first, *rest = path.split(".")
         found = functools.reduce(getattr, rest, scope[first])

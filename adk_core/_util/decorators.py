@@ -72,5 +72,10 @@ hookimpl = _HookimplMarker()
 
 
 def hookspec(function: _F) -> _F:
-    """Declare a new hook, with this function's name and arguments. Its body is never run."""
+    """Declare a new hook, with this function's name and arguments. Its body is never run.
+
+    The hook exists for the agent or call that has the declaring plugin, and is called through `request.hooks`. If it is
+    annotated `-> None`, every implementation is called. If it is named `provide_...` and takes only `request`, the
+    lists of all implementations are joined. Otherwise the first answer wins.
+    """
     return _mark_specification(function)

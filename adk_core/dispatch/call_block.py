@@ -31,7 +31,9 @@ class ModelCallBlockedError(OptionsError):
 def block_model_calls() -> Iterator[None]:
     """Make every real model call raise `ModelCallBlockedError`, in this process and in those that it starts.
 
-    If the code inside catches such an error, the error is raised again when the block ends.
+    If the code inside catches such an error, the error is raised again when the block ends. Embeddings and models in
+    the process are blocked too, but an override of `send_request` may still answer. Setting the environment variable
+    `ADK_BLOCK_MODEL_CALLS=1` blocks the calls of a whole program.
     """
     blocked: list[ModelCallBlockedError] = []
     _blocks[id(blocked)] = blocked

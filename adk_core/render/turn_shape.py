@@ -39,7 +39,7 @@ class TurnShape:
     turn may follow another, so those are neither joined nor parted by a filler. `tools_item(declarations)` makes
     the item that declares tools in mid-conversation, if the wire has one. The `is_` functions take a block.
     `is_reasoning` is for a block that must open its turn and cannot end it, as Claude's thinking. What may share a
-    turn with results is the profile's `beside_results`. See also [Write a battery](write-a-battery.md#turns).
+    turn with results is the profile's `beside_results`.
     """
 
     text_block: Callable[[str], Any]

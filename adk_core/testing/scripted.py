@@ -41,6 +41,9 @@ class ScriptedModel:
     exception to raise, or a function that takes the request and returns one of these. Requests are still rendered by
     the agent's battery, so overrides and repairs work as in production. Unless the option `stream` is off, each text
     and each call's arguments arrive in several deltas.
+
+    The model also answers for children and hand-offs that have no scripted model of their own. A `ProviderError` is not
+    retried unless its `should_retry` is `True`, and a fallback model gets the next response.
     """
 
     def __init__(self, *responses: _Response | Callable[[Request], Any]) -> None:

@@ -52,8 +52,22 @@ class Recording:
     Tools run again in a replay, except those that `replay_tools` names, or all if it is `True`; the recording must
     have been made with it too. `secrets` are further strings to keep out of the file. With `keep_removed`, the
     record of a plugin's change also has the text that the model never saw, such as what a redactor removed.
+    Without it, that text is masked, except for field names and JSON numbers of up to five digits.
 
-    One instance serves any number of agents and concurrent runs.
+    One instance serves any number of agents and concurrent runs, and `is_replaying` is true if it replays. A
+    process that resumes a recorded run needs `mode="append"`. Work outside a run, such as `Knowledge.ingest`, is not
+    recorded.
+
+    A replay runs the other plugins and the battery, but skips retry delays and the HTTP hooks. A run that failed fails
+    in the same way. A run that was cancelled waits for a cancel at the same point, and raises `ReplayError` if none
+    comes. A file that a kill has cut replays as far as it goes.
+
+    Tools with `replayable=False` always run, such as children, hand-offs and artifact queries. Mark your own tool so if
+    it writes notes or calls `context.notify`. A replay still asks an MCP server for its list of tools, and the battery
+    `transformers` still loads its model.
+
+    A redacted string in a request matches any secret of the replay. So the replay may have another key or none, and
+    `secrets=[str(folder)]` lets a path vary. Media is not searched for secrets.
     """
 
     def __init__(

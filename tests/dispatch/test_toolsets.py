@@ -30,7 +30,7 @@ def site(tmp_path, monkeypatch):
 
 
 def test_the_manual_shows_the_example_package():
-    assert SOURCE in (ROOT / "docs" / "plugin-recipes.md").read_text()
+    assert SOURCE in (ROOT / "docs" / "plugins.md").read_text()
 
 
 async def test_a_named_toolset_brings_its_tool_instructions_and_connection(site):

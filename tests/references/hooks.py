@@ -46,8 +46,7 @@ def page():
         by_line[hook.node.lineno] = _entry(hook, " (cached)" if SPECS[hook.name].cache in ("text", "items") else "")
     return [
         "# Hooks",
-        "The core's hooks are in [hookspecs.py](../adk_core/hookspecs.py). See also "
-        "[Override one hook](override-a-hook.md).",
+        "The core's hooks are in [hookspecs.py](../adk_core/hookspecs.py). See also [Write a plugin](plugins.md).",
         ast.get_docstring(source.parse(MODULE)).partition("\n\n")[2],
         *(by_line[line] for line in sorted(by_line)),
         "## Hooks that plugins declare",

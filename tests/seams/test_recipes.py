@@ -1,9 +1,9 @@
-"""The plugins of `docs/plugin-recipes.md`, taken from that page."""
+"""The example plugins in `docs/examples/plugins`."""
 
-import ast
 import asyncio
 import itertools
 import json
+import runpy
 import threading
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -38,20 +38,15 @@ from adk_core.testing import ScriptedModel, ServerReply
 from adk_plugins import openai_responses
 from tests import fakes
 from tests.seams.streams import streamed, text, texts
-from tests.test_docs import BLOCK, ROOT
+from tests.test_docs import DOCS
 
 RESPONSES = fakes.load("openai_responses")
 QUICK = {"max_attempts": 2, "base_delay": 0.001}
 
 
-def recipe(heading):
-    """What the example under `heading` defines before it makes an agent."""
-    page = (ROOT / "docs" / "plugin-recipes.md").read_text(encoding="utf-8")
-    tree = ast.parse(BLOCK.search(page, page.index(f"## {heading}"))[1])
-    tree.body = list(itertools.takewhile(lambda node: "Agent(" not in ast.unparse(node), tree.body))
-    names = {}
-    exec(compile(tree, heading, "exec"), names)
-    return SimpleNamespace(**names)
+def recipe(name):
+    """Return what an example defines, without running its `main`."""
+    return SimpleNamespace(**runpy.run_path(str(DOCS / "examples" / "plugins" / f"{name}.py")))
 
 
 def look() -> str:
@@ -63,7 +58,7 @@ def look() -> str:
 async def test_redaction_leaks_nothing_and_loses_no_tail(saying, shift):
     pad = "x" * shift
     responses = [f"{pad} sk-first1 and\nsk-second2", ToolCall("c", "look")], [f"{pad} so sk-third3 it is"]
-    events, _ = await streamed(saying(*responses, tools=[look], plugins=[recipe("Redact").filter_events]))
+    events, _ = await streamed(saying(*responses, tools=[look], plugins=[recipe("redact_stream").filter_events]))
     started = [type(event) for event in events].index(ToolStarted)
     assert text(events[:started]) == f"{pad} [key] and\n[key]"
     assert text(events[started:]) == f"{pad} so [key] it is"
@@ -77,7 +72,7 @@ async def test_redaction_holds_when_other_events_come_inside_a_secret():
             request.emit(event)
         return await proceed()
 
-    plugins = [recipe("Redact").filter_events, call_model, ScriptedModel("a sk-123 b")]
+    plugins = [recipe("redact_stream").filter_events, call_model, ScriptedModel("a sk-123 b")]
     events, _ = await streamed(Agent("openai:m", plugins=plugins, options={"stream": False}))
     assert text(events) == "a [key] b"
 
@@ -89,13 +84,13 @@ async def test_redaction_drops_what_it_holds_when_the_step_restarts():
             request.emit(event)
         return await proceed()
 
-    plugins = [recipe("Redact").filter_events, call_model, ScriptedModel("sk-123 b")]
+    plugins = [recipe("redact_stream").filter_events, call_model, ScriptedModel("sk-123 b")]
     events, _ = await streamed(Agent("openai:m", plugins=plugins, options={"stream": False}))
     assert text(events[[type(event) for event in events].index(StepRestarted) :]) == "[key] b"
 
 
 async def test_a_sync_tools_progress_comes_between_its_start_and_its_end(saying):
-    agent = saying([ToolCall("c", "resize", {"files": ["a", "b"]})], ["Done."], tools=[recipe("Report").resize])
+    agent = saying([ToolCall("c", "resize", {"files": ["a", "b"]})], ["Done."], tools=[recipe("tool_progress").resize])
     events, _ = await streamed(agent)
     kinds = [type(event) for event in events]
     between = events[kinds.index(ToolStarted) + 1 : kinds.index(ToolFinished)]
@@ -126,7 +121,7 @@ async def test_progress_arrives_while_the_tool_still_runs(is_async):
 
 async def test_the_cache_streams_its_hits_runs_their_tools_and_costs_nothing(fake, connect, server):
     server.add(fake.reply("Let me look.", ToolCall("c", "look"), stream=True), fake.reply("It is red.", stream=True))
-    agent = connect(fake, tools=[look], plugins=[recipe("Cache").ResponseCache], options={"stream": True})
+    agent = connect(fake, tools=[look], plugins=[recipe("response_cache").ResponseCache], options={"stream": True})
     missed, _ = await streamed(agent)
     hit, result = await streamed(agent)
     assert len(server.requests) == 2
@@ -138,7 +133,7 @@ async def test_the_cache_streams_its_hits_runs_their_tools_and_costs_nothing(fak
 
 
 async def test_rations_are_counted_for_each_run():
-    found = recipe("Declare")
+    found = recipe("declare_hook")
     agent = Agent("openai:m", tools=[found.search], plugins=[found.Rations])
     for plugins, errors in (([found.ration], [False, True]), ([], [False, False]), ([found.ration], [False, True])):
         model = ScriptedModel(ToolCall("1", "search"), ToolCall("2", "search"), "ok")
@@ -149,7 +144,7 @@ async def test_rations_are_counted_for_each_run():
 @pytest.mark.parametrize("stream", [True, False])
 async def test_a_battery_with_no_http_streams_and_opens_no_session(monkeypatch, stream):
     monkeypatch.delattr("aiohttp.ClientSession.__init__")
-    agent = Agent("local:m", batteries={"local": recipe("A battery").battery}, options={"stream": stream})
+    agent = Agent("local:m", batteries={"local": recipe("in_process_battery").battery}, options={"stream": stream})
     events, result = await streamed(agent, "a b c")
     assert texts(events) == ["c ", "b ", "a "] and result.text == "c b a "
 
@@ -177,7 +172,9 @@ async def socket():
     app.router.add_get("/v1/responses", handle)
     async with TestServer(app, host="127.0.0.1") as server:
         options = {"base_url": str(server.make_url("/v1")), "api_key": fakes.KEY, "retry": QUICK}
-        state.agent = Agent("ws:m", batteries={"ws": recipe("Responses").battery}, options=options, tools=[look])
+        state.agent = Agent(
+            "ws:m", batteries={"ws": recipe("websocket_battery").battery}, options=options, tools=[look]
+        )
         state.wrong_url = str(server.make_url("/absent"))
         yield state
 

@@ -34,7 +34,11 @@ class BatteryConformance(
     ReasoningChecks,
     OverrideChecks,
 ):
-    """The tests for a battery. Subclass it under a name that starts with `Test`, set `model`, and write `reply`."""
+    """The tests for a battery. Subclass it under a name that starts with `Test`, set `model`, and write `reply`.
+
+    If a test does not fit your wire, set its name to `None` in your class. For a battery without HTTP, the suite takes
+    the place of `open_reply`, which therefore needs tests of its own.
+    """
 
     model: ClassVar[str]
     """The model to test, as `battery:model-id`."""

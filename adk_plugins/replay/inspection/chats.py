@@ -19,7 +19,12 @@ _NEW_FILE_SECONDS = 60  # A file this new may belong to a chat that is about to 
 
 
 class ChatRecordings:
-    """Records each conversation in a file of its own in `folder`, for `ChatApp(inspector=)`."""
+    """Records each conversation in a file of its own in `folder`, for `ChatApp(inspector=)`.
+
+    Pass `adk_plugins.budget.cost` as `cost` to show prices. The app serves the view at `GET /ai-sdk/<id>/inspect`,
+    which takes `?step=2.3` or `?request=2.3`. A file also keeps the turns that were edited away. Call `delete` when you
+    delete a chat, or call `prune` from time to time. Give each store a folder of its own.
+    """
 
     def __init__(self, folder: str | Path, cost: Cost | None = None) -> None:
         self._folder = Path(folder)
