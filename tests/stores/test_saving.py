@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import inspect
 import json
 import random
 import sqlite3
@@ -97,18 +98,18 @@ async def test_the_version_2_sample_opens_whole():
     assert [entry.text for entry in chat.children["k3"].entries] == ["Ask the pilot."]
 
 
-def test_each_stored_key_is_in_a_sample_and_in_the_manual():
+def test_each_stored_key_is_in_a_sample_and_in_the_description_of_the_format():
     documents = [
         *SAMPLE.read_text().splitlines(),
         *SAMPLE.with_name("records-v3.jsonl").read_text().splitlines(),
         *(SAMPLE.with_name(f"conversation-v{number}.json").read_text() for number in (1, 3)),
         SAMPLE.with_name("checkpoint-v1.json").read_text(),
     ]
-    manual = (SAMPLE.parents[2] / "docs" / "stored-formats.md").read_text(encoding="utf-8")
-    first_cells = "".join(line.split("|")[1] for line in manual.splitlines() if line.startswith("|"))
+    lines = inspect.getmodule(Document).__doc__.splitlines()
+    described = "".join(line.partition(":")[0] for line in lines if line.startswith("- "))
     keys = set(attrs.fields_dict(Document))
     assert keys <= {key for document in documents for key in json.loads(document)}
-    assert [key for key in keys if f"`{key}`" not in first_cells] == []
+    assert [key for key in keys if f"`{key}`" not in described] == []
 
 
 @pytest.mark.parametrize(
