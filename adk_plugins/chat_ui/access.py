@@ -18,16 +18,18 @@ Action = Literal["read", "send", "approve", "list"]
 
 @attrs.frozen(kw_only=True)
 class ChatRequest:
-    """What `authorize` is asked about. The browser chooses `chat_id`, so it is untrusted.
-
-    `scope` is the ASGI scope, with whatever your middleware has put in it. `authorize` is called for every request with
-    the `action` `"read"`, and then again for each other action that the request needs. A request for the list of
-    chats has the `action` `"list"` and an empty `chat_id`.
-    """
+    """What `authorize` is asked about."""
 
     chat_id: str
+    """The chat's id, which the browser chooses and which may contain `/`. It is empty for the action `"list"`."""
     action: Action
+    """What the request needs to do. `authorize` is called once for each action.
+
+    Every request about a chat needs `"read"`, even if the chat is new. A message, an edit, a regeneration, a browser
+    tool's result and a stop also need `"send"`, and a decision needs `"approve"`. `"list"` is for `/chats`.
+    """
     scope: Mapping[str, Any] = attrs.field(repr=False)
+    """The ASGI scope, with whatever your middleware has put in it."""
 
     @property
     def headers(self) -> Mapping[str, str]:
@@ -37,20 +39,20 @@ class ChatRequest:
 
 @attrs.frozen
 class Access:
-    """Allows a request to use the stored conversation `conversation_id`. A run that the request starts gets `deps`.
-
-    `prefix` says that the user's chats are the conversations whose id is `prefix` followed by a chat id. Without it,
-    the user's chats are not listed. `user` tells plugins, such as `Memories`, who sent the request. It is stored.
-    """
+    """What `authorize` returns to allow a request."""
 
     conversation_id: str = attrs.field(validator=attrs.validators.instance_of(str))
+    """The id of the stored conversation that the request may use."""
     deps: Any = attrs.field(default=None, kw_only=True, repr=False)
+    """The `deps` of a run that the request starts. The run may outlive the request."""
     prefix: str | None = attrs.field(
         default=None, kw_only=True, validator=attrs.validators.optional(attrs.validators.instance_of(str))
     )
+    """The text before the chat id in this user's conversation ids. Without it, `/chats` responds with 403."""
     user: str | None = attrs.field(
         default=None, kw_only=True, validator=attrs.validators.optional(attrs.validators.instance_of(str))
     )
+    """Who sent the request. Plugins such as `Memories` read it from `notes["chat_ui.user"]["name"]`."""
 
 
 Authorize = Callable[[ChatRequest], Access | Awaitable[Access | None] | None]

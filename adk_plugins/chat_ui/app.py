@@ -91,16 +91,56 @@ async def _validate_answers(transcript: Transcript, plan: Plan) -> None:
 
 
 class ChatApp:
-    """Serves `agent` at `/ai-sdk` and `/ag-ui`, and stores its conversations in `store`.
+    """Serves `agent` at `/ai-sdk` and `/ag-ui`, and stores its conversations in `store`. See `docs/chat-ui.md`.
 
-    `authorize` returns an `Access` for a request that it allows, and otherwise `None`. `error_text` returns what the
-    browser is told about a run's exception or a tool's error result. A body over `max_body_bytes` is rejected.
-    With `page=True`, the app also serves a chat page at its root.
+    - `authorize` returns an `Access` for a request that it allows, and otherwise `None`.
+    - `error_text` returns what the browser is told about a run's exception or a tool's error result.
+    - `max_body_bytes` limits a request's body. A longer body gets 413.
+    - `page=True` serves a chat page at the app's root. The page's own files are served without `authorize`.
+    - `cost` returns the dollars for a reply's charges, as `adk_plugins.budget.cost` does.
+    - `browser_tools` names the external tools that a browser may answer. The default is all of them.
+    - `max_cached_conversations` limits the conversations that a worker holds in memory between requests.
+    - `single_user` says that all chats are one person's, so that they share memories without a `user`.
+    - `inspector` records every run. Whoever may read a chat can then also see its requests to the model.
 
-    `cost` returns the dollars for a reply's charges, as `adk_plugins.budget.cost` does. `browser_tools` names the
-    external tools that a browser may answer, which are by default all of them. The worker holds at most
-    `max_cached_conversations` in memory between requests. `single_user` says that all chats are one person's.
-    With an `inspector`, every run is recorded, and whoever may read a chat can also see its requests to the model.
+    A turn opens its conversation with `recent=True` and `media=False`, so plugins and tools do not see the entries that
+    a summary has replaced. The metadata key `"chat_ui"` and the notes that start with `chat_ui.` belong to the app.
+
+    **Routes.** `PROTOCOL` is `ai-sdk` or `ag-ui`. A posted body must have the type `application/json`.
+
+    - `POST /PROTOCOL` takes a message or decisions, and streams the reply. Files must be posted as base64. Add
+      `lastMessageId` to the body, or to AG-UI's `forwardedProps`, to get 409 if the chat has continued in another tab.
+    - `GET /ai-sdk/ID/stream` streams the last reply from its start, or responds with 204 if there is none.
+    - `POST /PROTOCOL/ID/stop` cancels the run. The optional body names the run by `messageId` or `runId`.
+    - `GET /PROTOCOL/ID/messages` returns the history. With `?limit=`, it returns the newest whole turns that fit in
+      that many messages. To get older turns, pass the response's `x-next-before` header as `&before=`.
+    - `GET /PROTOCOL/ID/files/NAME` returns an uploaded or generated file, at the URL that its message has.
+    - `GET /chats?limit=&after=` returns `{"chats": [{"id", "title", "updatedAt"}], "next": ...}`, newest first. Pass
+      `next` as `after`. A title is the conversation's `metadata["title"]`, or the start of its first message.
+
+    **In the AI SDK**, a reply is one assistant message, even across approvals.
+
+    - The message's `metadata` has `usage`, `cost` and `outcome`. The outcome is `complete`, `waiting`, `stopped`,
+      `length`, `content_filter` or `unfinished`.
+    - A waiting call has the state `approval-requested`, with any reasons in `approval.requestReason`. To always allow
+      its tool, respond with `options: { body: { alwaysAllow: [id] } }`.
+    - A citation is a `source-url` or `source-document` part, with `start`, `end`, `quote` and `label` in
+      `providerMetadata.adk`. A generated file is a `file` part.
+    - After a hand-off, `providerMetadata.adk.agent` names the speaker. A child agent appears as `data-child` and
+      `data-child-delta` parts, and its calls have `toolMetadata.parentToolCallId`.
+    - A `CustomEvent` is a transient `data-custom` part, which a disconnected client misses.
+    - The option `restart_steps` sends `reset-step`, which needs `ai` 7.
+
+    **In AG-UI**, each response is a message. Shared state and tools that the client declares are not supported.
+
+    - `RUN_FINISHED` has the same `metadata`. A waiting call is an interrupt, with any reasons in its `message`. The
+      `payload` that resolves it has `approved`, and optionally `reason` or `always`.
+    - Citations and generated files are activity messages of the types `source` and `file`.
+    - After a hand-off, the message's `name` is the speaker. A child agent appears as `SUBAGENT_*` events.
+    - A `CustomEvent` is a `CUSTOM` event. The `CUSTOM` event `too_late` says that another answer came first.
+    - A failed call has `metadata.isError` on its `TOOL_CALL_RESULT`.
+    - An answer that is cut short or filtered ends in `RUN_ERROR`, with the `code` `length` or `content_filter`. After
+      any `RUN_ERROR` the client keeps its `pendingInterrupts`, so send the same `resume` with the next message.
     """
 
     def __init__(

@@ -59,6 +59,14 @@ class CodeMode:
 
     A program may compute for `max_seconds`, not counting the time of its tools, and make `max_calls` calls.
     `max_memory_mb` limits its memory, and also the total size of its calls' arguments and results.
+
+    A program can call deferred tools and children, but not hand-offs or `direct_only` tools. The tool `get-user`
+    becomes the function `get_user`, and `from` becomes `from_`. An error result or a denial raises `RuntimeError`. The
+    clock stands still, there is no `sleep`, and no variable outlasts its program.
+
+    The output is trusted only if every result was trusted, and the model had read nothing untrusted before it wrote the
+    program. A new prompt ends a waiting program. If a resumed program makes different calls, as it may after a tool is
+    removed, it stops and the model is told so.
     """
 
     def __init__(self, *, max_seconds: float = 10, max_memory_mb: int = 64, max_calls: int = 1000) -> None:

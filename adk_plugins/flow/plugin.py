@@ -54,9 +54,29 @@ class _Objections(NamedTuple):
 class FlowGuard:
     """Asks for approval before untrusted content can choose where a tool acts, or private data can leave.
 
-    `sinks` maps each tool that acts to the arguments that say on whom or what, or to `["*"]` for all of them. Plugins
-    such as `Workspace` and `McpServer` declare their own, and `False` says that such a tool is no sink. `private` names
-    the tools whose results must not leave.
+    `sinks` maps each tool that acts to the arguments that say on whom or what, or to `["*"]` for all of them. `False`
+    overrules a plugin that declares the tool as a sink. `private` names the tools whose results must not leave. An
+    unknown tool or argument raises `OptionsError`. The bundled plugins declare these sinks:
+
+    - `McpServer` declares every tool with all its arguments, unless the tool's hints say read-only and not open-world.
+    - `Workspace` declares `shell` if it has the network, `writable` folders or no sandbox. Other commands and edits
+      wait only after private data.
+    - `Memories` declares `remember`, which waits only after private data.
+
+    The `code` of an `ApprovalReason` says why a call waits:
+
+    - `value_not_given`: the call follows untrusted content, and one of its destinations was not given.
+    - `no_destination`: the call follows untrusted content, and names no destination.
+    - `private_data`: a private tool has returned, or a private memory was recalled.
+
+    A user's message or a first-party memory gives addresses, URLs, paths, long numbers, quoted text, `#channel` names
+    and capitalised names within a sentence. A short number is given only for the noun before it, so "file 13" gives a
+    `file_id`. An address inside a quoted sentence, a `>` line, a fenced block or a forwarded mail is not given as a
+    destination.
+
+    A trusted tool gives the same kinds of values, and each field of its result, except values that the model itself put
+    in the call. After untrusted content, it gives values only if its own arguments were given values or the user's
+    words. Errors, attachments, passages, instructions, summaries, and a child's task and answer give nothing.
     """
 
     def __init__(

@@ -36,10 +36,25 @@ _Checks = Function | Iterable[Function]
 class Guardrails:
     """Runs checks on each `prompt`, on the model's `text` and reasoning, and on its `tool_calls`, in children too.
 
-    A check takes the text or the `ToolCall`, and `request` if it wants. It returns `None` to pass, `Block(message)`,
-    or a replacement: text, or a dict of arguments. A response's text is held until all of it is checked, unless
-    `hold_back` gives the length of the longest thing to be found. The tools named in `approve_after_untrusted` need
-    approval once the model has had untrusted content.
+    A check takes the text or the `ToolCall`, and optionally `request`. It returns `None` to pass, `Block(message)`, or
+    a replacement: text, or a dict of arguments. Checks run in order until one blocks. A text that another plugin
+    changes is checked again, so a check should leave its own output unchanged. Each verdict is reported as the repair
+    `guardrail_blocked` or `guardrail_replaced`.
+
+    - `prompt` checks also get a child's task and the messages of `run.send`, but not entries that you append yourself.
+      A blocked prompt ends the run with the stop reason `"content_filter"`. Under Temporal the client checks the
+      prompt, so it needs the plugin too.
+    - `text` checks also get refusals and summaries. Blocked reasoning is only withheld, and a blocked summary is
+      replaced by a trim. Text deltas that a tool emits are dropped.
+    - `tool_calls` checks get the arguments that the tool will get, with their defaults. A call that an override of
+      `call_tool` has changed is checked again just before it runs, and a replacement then blocks it.
+    - `hold_back` is the length of the longest text to be found. Without it, a response is held until all of it is
+      checked. With it, the stream lags by one to four times that length.
+    - `approve_after_untrusted` names tools that need approval once the model has read untrusted content. What a child
+      has read counts for its parent, and the reverse. An unknown name raises `OptionsError`.
+
+    With typed output, `text` checks get each string and number of the answer, and a replacement must still fit the
+    type. They then get the whole JSON text, which they can only block. A blocked prompt or answer raises `OutputError`.
     """
 
     def __init__(

@@ -38,16 +38,18 @@ _CLOCK_TICK_SECONDS = 2  # A file that is this fresh could change again without 
 
 @attrs.frozen
 class IngestReport:
-    """What `Knowledge.ingest` did, by the names of the documents.
-
-    `problems` says why a document, or a part of it, has no passages. `skipped` says why a file was not opened.
-    """
+    """What `Knowledge.ingest` did, by the names of the documents."""
 
     updated: list[str] = attrs.Factory(list)
+    """The documents that were new or had changed."""
     unchanged: list[str] = attrs.Factory(list)
+    """The documents that were already up to date."""
     deleted: list[str] = attrs.Factory(list)
+    """The documents that were removed from the index."""
     problems: dict[str, str] = attrs.Factory(dict)
+    """The reason why a document, or a part of it, has no passages, such as a damaged or scanned file."""
     skipped: dict[str, str] = attrs.Factory(dict)
+    """The reason why a file was not opened, such as a link or an unsupported type."""
 
 
 class Library:

@@ -43,9 +43,21 @@ _CITE = "After each fact from a passage, write that passage's id in square brack
 class Knowledge:
     """Lets the model answer from documents, which are indexed in the SQLite file or at the PostgreSQL URL `path`.
 
-    `documents` are files and folders that are ingested whenever the plugin is entered. `name` tells apart the sets of
-    documents in one index, and names the tool. `limit` is the number of passages for each search. `embedder` is a model
-    such as `"openai:text-embedding-3-small"`, or a function from texts to vectors.
+    - `documents` are files and folders that are ingested whenever the plugin is entered. A path that is removed from
+      this list is removed from the index. A path that does not exist raises `OptionsError`.
+    - `name` tells apart the sets of documents in one index. The tool is `search_NAME`, and `description` describes it.
+    - `mode="bucket"` replaces the tool with a search for each prompt, whose passages become the retrievables. That
+      saves a model call, but the previous turn misses the prompt cache.
+    - `limit` is the number of passages for each search, and `passage_bytes` limits the size of a passage.
+    - `trusted` marks the passages as trusted.
+    - `embedder` is a model such as `"openai:text-embedding-3-small"`, or a sync or async function from a list of texts
+      to their vectors. It can be changed at any time, because each embedder's vectors are stored separately.
+    - `embedder_options` are that model's options. Without them, a search uses the run's connection if the battery is
+      the same, and `ingest` uses the battery's defaults.
+    - `schema` is the schema in PostgreSQL.
+
+    The keyword search ignores case, accents, and English endings and stop words. It also works in Chinese, Japanese and
+    Korean. A citation's `start` and `end` are the place of its label in the answer.
     """
 
     def __init__(
@@ -104,6 +116,7 @@ class Knowledge:
         await self.aclose()
 
     async def aclose(self) -> None:
+        """Close the database. An agent that has this plugin does so when it closes."""
         await self._index.aclose()
 
     async def ingest(self, *paths: str | os.PathLike[str], on_progress: OnProgress | None = None) -> IngestReport:

@@ -28,23 +28,39 @@ SESSION_ID = "adk-core"
 class OAuth:
     """How to get tokens for an MCP server. With no arguments, the user signs in with this machine's browser.
 
-    A served application gives the `redirect_uri` of its callback route. `store` is an `OAuthStore` of the SDK.
-    `client_id`, `client_secret` and `issuer` name a client that is registered in advance. With `client_credentials`,
-    that client gets tokens for itself and nobody signs in. `open_url` replaces the opening of the browser. `settings`
-    has the SDK's remaining options.
+    In an agent file, `oauth` is a table with the same keys.
     """
 
     redirect_uri: str | None = None
+    """The URL of your callback route. For a sign-in with the browser, it is a loopback URL with a fixed port."""
     store: sdk.OAuthStore | None = None
+    """The `OAuthStore` of the MCP SDK that holds the tokens, such as `mcp.client.oauth.FileOAuthStore`.
+
+    For a sign-in with the browser, the default is the folder `$XDG_STATE_HOME/adk-core/mcp`. With `user` or
+    `client_credentials`, the default is memory.
+    """
     scopes: Sequence[str] | None = None
+    """The scopes to ask for, instead of those that the server suggests."""
     client_id: str | None = None
+    """The id of a client that you registered in advance. It needs `issuer`."""
     client_secret: str | None = None
+    """The secret of the registered client."""
     issuer: str | None = None
+    """The URL of the authorization server with which the client is registered."""
     client_credentials: bool = False
+    """Whether the registered client gets tokens for itself, so that nobody signs in."""
     client_name: str = "adk-core"
+    """The client's name in a dynamic registration."""
     client_metadata_url: str | None = None
+    """The URL of your Client ID Metadata Document."""
     open_url: Callable[[str], Awaitable[object]] | None = None
+    """An async function that opens the sign-in URL, instead of the system's browser."""
     settings: sdk.ServerSettings = attrs.Factory(sdk.ServerSettings)
+    """The SDK's remaining options, such as signed client assertions and other grants.
+
+    Set `allow_fixed_redirect_uri` to use a metadata document with a server that does not advertise `iss`. Set
+    `skip_issuer_metadata_validation` for a server whose metadata names another issuer.
+    """
 
     def __attrs_post_init__(self) -> None:
         for name in ("redirect_uri", "client_id", "client_secret", "issuer", "client_name", "client_metadata_url"):

@@ -43,21 +43,38 @@ class _Block(NamedTuple):
 
 
 class McpServer:
-    """A plugin that adds a server's tools. Build it with `stdio`, `http` or `from_file`; it connects on first use.
+    """A plugin that adds a server's tools. Build it with `stdio`, `http` or `from_file`. See `docs/mcp.md`.
 
-    It disconnects when the last agent or call that has it ends. Inside `async with server`, it stays connected until
-    the block ends.
+    It connects on first use, and disconnects when the last agent or call that has it ends. Inside `async with server`,
+    it stays connected until the block ends. All three constructors take these settings:
 
-    `name` stands for the server in errors and questions. `prefix` goes before each tool's name. Results are untrusted
-    unless `trusted`. With `deferred`, a tool is offered only after the model has found it by searching.
-    `needs_approval` is a flag, or a function of a tool's name, without the prefix, and the arguments; by default, the
-    tools that the server calls destructive need approval. `user` is a function of the request that names whose
-    connection and tokens to use. A run fails if it cannot list the tools of a `required` server. `instructions` and
-    `elicitation` say whether the server may add to the prompt and ask questions. `timeout` limits one request,
-    `task_timeout` a whole call that is polled or held open, and `connect_timeout` starting and listing.
+    - `name` is what errors and questions call the server. The default is its program or host.
+    - `prefix` goes before each tool's name. If two servers still have a tool of the same name, the later server's tool
+      is offered as `NAME_tool`.
+    - `trusted=True` marks the server's results and instructions as trusted.
+    - `deferred=True` offers a tool only after the model has found it by searching.
+    - `needs_approval` is a flag, or a sync or async function of a tool's unprefixed name and its arguments. By default,
+      a tool needs approval if its `destructiveHint` is true, or is absent while `readOnlyHint` is false. A tool whose
+      `readOnlyHint` is true does not.
+    - `user` is a function of the request that names whose connection and tokens to use.
+    - `required=True` raises `McpServerError` if the server's tools cannot be listed.
+    - `instructions=False` keeps the server's instructions out of the prompt.
+    - `elicitation=False` stops the server from asking questions.
+    - `timeout` limits one request, by default to 60 seconds.
+    - `task_timeout` limits a call that is polled as a task or held open for an answer, by default to 3,600 seconds.
+    - `connect_timeout` limits starting the server and listing its tools, by default to 30 seconds.
+
+    In a result, images, audio and binary resources become `Media`, and structured content becomes JSON text. A link to
+    a resource is not fetched. Progress is streamed as `CustomEvent("tool_progress", data)`, whose data has `call`,
+    `tool`, `progress`, `total` and `message`. Prompts, resource lists, sampling and roots are not supported.
+
+    If an approval or an answer is for a server that is down, `ApprovalError` is raised and the call keeps waiting. Over
+    stdio or SSE, a server older than protocol 2026-07-28 does not say which call a question belongs to. The call fails
+    if the question could belong to another conversation, which setting `user` avoids.
     """
 
     def __init__(self, servers: Sequence[Server], /, *, name: str = "", problems: Sequence[str] = ()) -> None:
+        """Internal. Use `stdio`, `http` or `from_file`."""
         if not (isinstance(servers, list) and all(isinstance(each, Server) for each in servers)):
             raise OptionsError("Build an McpServer with McpServer.stdio, McpServer.http or McpServer.from_file.")
         self._name = name or servers[0].name
@@ -100,6 +117,14 @@ class McpServer:
         """Return one plugin for all the servers in an `mcpServers` file. Each tool is named `server_tool`.
 
         The settings apply to every server. At a terminal, `oauth` is on by default.
+
+        The file lists servers by name under `mcpServers` or `servers`. An entry has `command`, `args`, `env`, `envFile`
+        and `cwd`, or else `url` and `headers`. It may also have `type`, `disabled` and `disabledTools`. Other keys,
+        such as `autoApprove`, are ignored. An entry that cannot be used is reported as the repair `tools_unavailable`.
+
+        Values may contain `${VAR}`, `${env:VAR}`, `${VAR:-default}`, `${userHome}` and `${workspaceFolder}`.
+        `${input:api-key}` reads the variable `API_KEY`. The workspace folder, in which programs start, is the file's
+        folder or the one above `.vscode` or `.cursor`.
         """
         if not isinstance(path, str | os.PathLike):
             raise OptionsError(f"`path` must be the path of a JSON file, not {type(path).__name__}.")

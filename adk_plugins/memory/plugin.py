@@ -60,8 +60,21 @@ class _Recall(TypedDict):
 class Memories:
     """Lets the model store facts in the SQLite file or `postgresql://` database at `path`, and recalls them.
 
-    `scope` says whose memories a run uses. It is a function of the request, sync or async, that returns a name, or one
-    fixed name. A prompt gets at most `max_characters` of memories. With an `embedder` they are also found by meaning.
+    - `scope` says whose memories a run uses. It is a function of the request, sync or async, that returns a name, or
+      one fixed name that everyone shares.
+    - `max_characters` limits the memories for one prompt. They also stay within about an eighth of the model's window.
+    - `embedder` and `embedder_options` find memories by meaning as well as by keywords, as they do for `Knowledge`.
+    - `schema` is the schema in PostgreSQL.
+
+    Without `scope`, a run in a `ChatApp` uses the `user` of its `Access`. Another run uses its `deps` if that is a
+    string, an integer or a UUID, or else its prompt's `identity`. A run with neither `deps` nor an `identity` uses the
+    single user's memories. Any other run has no memories, and neither has a run that someone of another scope resumes.
+    A child agent needs its own `Memories`.
+
+    Recalled memories join `conversation.memories` and stay in place, so the prompt cache stays valid. Under a
+    `FlowGuard`, a memory that is written after private data counts as private data wherever it is recalled.
+
+    In the methods, leave out `scope` for the single user's memories.
     """
 
     def __init__(
@@ -95,6 +108,7 @@ class Memories:
         await self.aclose()
 
     async def aclose(self) -> None:
+        """Close the database. An agent that has this plugin does so when it closes."""
         await self._index.aclose()
 
     async def list(self, *, scope: ScopeName = _OMITTED) -> Sequence[Memory]:
@@ -102,11 +116,17 @@ class Memories:
         return await self._read(self._name_collection(scope))
 
     async def add(self, text: str, *, scope: ScopeName = _OMITTED, trust_tier: TrustTier = "first-party") -> Memory:
-        """Store a memory, and return it with its id. If the scope has that text already, it gets `trust_tier`."""
+        """Store a memory, and return it with its id.
+
+        If the scope has that text already, the memory gets `trust_tier` and is no longer marked as private data.
+        """
         return await self._store(self._name_collection(scope), Memory(text, trust_tier=trust_tier), sets_tier=True)
 
     async def delete(self, *ids: str, scope: ScopeName = _OMITTED) -> int:
-        """Delete the scope's memories that have these ids, and return how many there were."""
+        """Delete the scope's memories that have these ids, and return how many there were.
+
+        SQLite overwrites their text and vectors at once. PostgreSQL drops them at its next vacuum.
+        """
         if wrong := [type(each).__name__ for each in ids if not isinstance(each, str)]:
             raise OptionsError(f"Each of `ids` must be a memory's id, not {wrong[0]}.")
         return await self._index.write(Change(self._name_collection(scope), delete=ids))

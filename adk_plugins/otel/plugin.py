@@ -35,8 +35,25 @@ from adk_plugins.otel.attributes import Attributes
 class Tracing:
     """Records a span for each run, model call and tool call, with `tracer_provider` or else the global provider.
 
-    `agent_name` replaces the agent's own name in the run's span. Messages, arguments and results are recorded only with
-    `record_content`. The same goes for the texts of errors and repairs, which may quote them.
+    `agent_name` replaces the agent's own name in the run's span. The spans have these attributes:
+
+    - Every span has `gen_ai.operation.name`. A failed span has the status `ERROR` and `error.type`, which is
+      `tool_error` for a tool's error result. A provider's error adds `http.response.status_code` and `adk.request_id`.
+      A cancelled span has `adk.cancelled` and no error.
+    - Runs and model calls have `gen_ai.provider.name`, `gen_ai.request.model`, `gen_ai.agent.name`,
+      `gen_ai.conversation.id`, `gen_ai.response.finish_reasons`, `adk.battery` and the token counts `gen_ai.usage.*`.
+      `adk.usage.is_estimate` is true if the counts include an estimate.
+    - A run also has `adk.answered_by`, which is `result.model`, and the number `adk.pending_calls`.
+    - A model call also has `adk.step`, `gen_ai.response.id`, `gen_ai.response.model` and the sampling options
+      `gen_ai.request.*`. If `base_url` is set, it has `server.address` and `server.port`.
+    - A tool call has `gen_ai.tool.name`, `gen_ai.tool.call.id` and `gen_ai.tool.type`.
+    - An `adk.repair` event has `adk.repair.code` and, for a plugin's repair, `adk.repair.plugin`.
+
+    `record_content` adds `gen_ai.input.messages`, `gen_ai.output.messages`, `gen_ai.system_instructions`,
+    `gen_ai.tool.call.arguments` and `gen_ai.tool.call.result`. It also adds `adk.repair.detail`, `exception.message`
+    and `exception.stacktrace`, which may quote the content.
+
+    A plugin that answers in the model's place, such as a cache, leaves no `chat` span.
     """
 
     def __init__(

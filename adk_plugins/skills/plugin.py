@@ -22,6 +22,14 @@ class Skills:
     """Offers the Agent Skills at or below `folders`. If two have the same name, the one that is found first is used.
 
     The folders are read when the agent is first used. Their contents are trusted, like a system prompt.
+
+    A skill with no description, no frontmatter or text that is not UTF-8 is left out, and reported as the repair
+    `skill_dropped`. Lesser faults, such as invalid YAML, are reported as `skill_repaired`. A skill with
+    `disable-model-invocation: true` is left out silently. `load_skill` does not return hidden files, links that leave
+    the skill's folder, or files that have changed since the folders were read.
+
+    A long text is returned in pages. If a trim or a summary removes a loaded skill from the request, the skill's text
+    joins the standing instructions. If the text does not fit there, the model is told to load the skill again.
     """
 
     def __init__(self, *folders: str | os.PathLike[str]) -> None:

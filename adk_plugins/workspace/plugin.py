@@ -23,15 +23,29 @@ _WRITING_TOOLS = ("edit_file", "write_file", "shell")
 
 
 class Workspace:
-    """A plugin with tools that work on the files under `root`, and nowhere else.
+    """A plugin with tools that work on the files under `root`, and nowhere else. See `docs/workspace.md`.
 
-    `agents_md` adds the root's AGENTS.md to the instructions, and `plan` offers the plan tool. With `undo`, the edits
-    that a rewind takes back are undone when the conversation next runs. No tool reads or writes a file whose name
-    matches one of the glob patterns `private`.
+    - `agents_md` adds the root's AGENTS.md to the instructions. The file is read once for each conversation.
+    - `plan` offers the tool `plan`, which stores its checklist in `notes["workspace.plan"]`.
+    - `undo` undoes the edits that a rewind takes back, including those of children and from before a restart. A fork
+      shares the folder, so rewinding a fork undoes edits too.
+    - `private` has glob patterns for the names of files that no tool may read or write. The default is `.env`,
+      `.env.local`, `.env.*.local`, `.env.production`, `.netrc`, `.pypirc`, `.git-credentials`, `id_rsa`, `id_ecdsa` and
+      `id_ed25519`. `battery.protect_path` makes a single path private or protected.
+    - `readable` has further folders that commands and `read_file` may read.
+    - `writable` has further folders that commands may change.
+    - `env` has the variables that commands get, as a list of names to pass on or as a mapping of values.
+    - `network=True` gives commands the network and makes each wait for approval. With `"unasked"`, they do not wait.
+    - `timeout` limits the seconds of a command that is not a background job.
 
-    Commands may also read the folders `readable` and change the folders `writable`. They get the variables that `env`
-    names or sets, and `timeout` seconds each. With `network=True` they have the network and wait for approval, and with
-    `network="unasked"` they do not wait.
+    All results are untrusted. A write is atomic, and keeps the file's mode, encoding and line endings. Links are
+    followed only while they stay inside the root.
+
+    On Linux, the sandbox needs bubblewrap and kernel 5.9 or later, on x86-64 or ARM64. On macOS it uses `sandbox-exec`,
+    and all of `.git` is read-only. Without a sandbox, `Allow(always=True)` covers only the exact command.
+
+    A background job belongs to its conversation and to the process that started it. The model gets a late message when
+    the job ends, and closing the agent stops the job.
     """
 
     def __init__(
