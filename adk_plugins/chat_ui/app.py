@@ -104,7 +104,8 @@ class ChatApp:
     - `inspector` records every run. Whoever may read a chat can then also see its requests to the model.
 
     A turn opens its conversation with `recent=True` and `media=False`, so plugins and tools do not see the entries that
-    a summary has replaced. The metadata key `"chat_ui"` and the notes that start with `chat_ui.` belong to the app.
+    a summary has replaced. The metadata key `"chat_ui"` and the notes that start with `chat_ui.` or `lasting.chat_ui.`
+    belong to the app.
 
     **Routes.** `PROTOCOL` is `ai-sdk` or `ag-ui`. A posted body must have the type `application/json`.
 

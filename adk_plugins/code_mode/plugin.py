@@ -67,6 +67,8 @@ class CodeMode:
     The output is trusted only if every result was trusted, and the model had read nothing untrusted before it wrote the
     program. A new prompt ends a waiting program. If a resumed program makes different calls, as it may after a tool is
     removed, it stops and the model is told so.
+
+    A process that is forked after its parent has run a program cannot use code mode, and gets a `PluginError`.
     """
 
     def __init__(self, *, max_seconds: float = 10, max_memory_mb: int = 64, max_calls: int = 1000) -> None:
