@@ -1,4 +1,8 @@
-"""Times `adk-core run --batch` against a loopback model: `python -m tests.benchmarks.batch 100 10000`."""
+"""Times `adk-core run --batch` against a loopback model: `python -m tests.benchmarks.batch 100 10000`.
+
+The prompts have 1 KB each, the batch has a budget in dollars, and the model answers at once. The figures are those of
+the command's own process. A second run of the finished batch, which sends nothing, is timed too.
+"""
 
 import asyncio
 import json

@@ -1,4 +1,23 @@
-"""Compare the CPU that each battery uses with a hand-written loop's, and with that of other libraries."""
+"""Compare the CPU that each battery uses with a hand-written loop's, and with that of other libraries.
+
+The provider is a process of its own on 127.0.0.1, and streams every reply at once and without TLS.
+
+- Deltas: one reply in deltas of four characters, read as events.
+- Tool steps: each reply calls one async tool, and each request carries all the steps before it.
+- Messages: one turn after a history of 200-character messages, which is new in each round and already in the client's
+  own form. Later turns on the same messages cost adk-core less.
+- At once: short conversations that start together on one client, each on a new connection.
+- Cold start: the wall time from starting Python to the first answer, with byte code already compiled.
+
+Each client has its own process, and they take turns in an order that reverses each round. A figure is the median of
+the ratios within a round, after a warm-up. A peer stops once it has spent `--peer-seconds` on a workload, so its larger
+figures rest on one round.
+
+No client can skip work. The provider checks the system prompt, the tool, each message, each tool result and Gemini's
+signatures, and the client's process checks every answer and call. Peers run with their defaults, but with tracing,
+telemetry, version checks and price downloads off. litellm has no tool loop, so it gets a plain one. openai-agents is
+measured on the two wires that it speaks itself. The hand-written loop uses aiohttp, `json`, and botocore for signing.
+"""
 
 import contextlib
 import statistics
@@ -97,6 +116,11 @@ def _arguments():
     return parser.parse_args()
 
 
+def summarise(titles, rows):
+    """Return a table with one row for each client."""
+    return page.summary_table(["Client", *titles], [row[1:] for row in rows])
+
+
 def main():
     arguments = _arguments()
     versions = installed(arguments.peers)
@@ -119,7 +143,8 @@ def main():
     if peer_rounds:
         used = ", ".join(f"{name} {version}" for name, version in versions.items())
         notes += f" Peers, in {min(peer_rounds)} to {max(peer_rounds)} of them: {used}."
-    page.publish("speed", f"{page.table(['Wire', 'Client', *titles], rows, labels=2)}\n\n{notes}", arguments.write)
+    page.show_details(["Wire", "Client", *titles], rows, labels=2)
+    page.publish("speed", f"{summarise(titles, rows)}\n\n{notes}", arguments.write)
     if path := arguments.chart or (arguments.write and arguments.write.with_suffix(".svg")):
         path.write_text(chart.draw(titles, ratios), encoding="utf-8")
 

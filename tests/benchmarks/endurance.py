@@ -1,7 +1,10 @@
 """One prompt, many steps and a small window, in a process that is killed again and again.
 
 It fails unless each request is valid, fits the window and holds the task, and each summary is made once. With
-enough steps to tell, it also fails if a late step takes much more CPU than an early one.
+enough steps to tell, it also fails if a late step takes over 1.5 times the CPU of an early one.
+
+The run uses loopback HTTP and a `SQLiteStore`, and gets SIGKILL during and just after summaries and responses. Requests
+are measured with the tokeniser `pieces`.
 """
 
 import argparse
@@ -179,12 +182,22 @@ async def trial(wire, steps, kills, watch=None):
     return [f"`{provider.fake.MODEL.partition(':')[0]}`", *map(str, figures)], faults
 
 
+def summarise_rows(rows):
+    """Return a sentence with the range of each figure over the wires."""
+    _, *columns = zip(*rows, strict=True)
+    kills, summaries, largest, early, late = map(page.span, columns)
+    return (
+        f"With {kills} kills and {summaries} summaries on each wire, the largest request had {largest} tokens. "
+        f"A step took {early} ms of CPU in the first fifth, and {late} ms in the last."
+    )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--wires", nargs="+", choices=fakes.NAMES, default=fakes.NAMES)
     parser.add_argument("--steps", type=int, default=1_000)
     parser.add_argument("--kills", type=int, default=8)
-    parser.add_argument("--write", nargs="?", const=page.PAGE.with_name("long-runs.md"), type=Path, metavar="PAGE")
+    parser.add_argument("--write", nargs="?", const=page.PAGE, type=Path, metavar="PAGE")
     parser.add_argument("--work", type=json.loads, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     isolate()
@@ -192,7 +205,9 @@ def main():
         return asyncio.run(_work(*arguments.work))
     trials = [asyncio.run(trial(wire, arguments.steps, arguments.kills)) for wire in arguments.wires]
     head = ["Wire", "Kills", "Summaries", "Largest request", "CPU ms a step, first fifth", "Last fifth"]
-    page.publish("endurance", page.table(head, [row for row, _ in trials], labels=1), arguments.write)
+    rows = [row for row, _ in trials]
+    page.show_details(head, rows, labels=1)
+    page.publish("endurance", summarise_rows(rows), arguments.write)
     return "\n".join(f"{row[0]}: {fault}" for row, faults in trials for fault in faults[:10]) or None
 
 

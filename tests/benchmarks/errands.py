@@ -3,7 +3,12 @@
     python -m tests.benchmarks.errands http://127.0.0.1:11434 MODEL
 
 The address is an Ollama server's. `errands.json` has groups of tools, each of which looks its one argument up in a
-table, and for each question the fact that a right answer holds. docs/prompts.md gives the figures.
+table, and for each question the fact that a right answer holds. docs/performance.md gives the figures.
+
+Each errand needs one call and then an answer, at temperature 0 with 60 tokens for each. It is finished if the answer
+holds the expected fact literally, and no `<`. The errands are model-written. For the manual's figure, the model was
+quantised to Q4_0 and ran on one thread of Ollama 0.24.0. Its template was ChatML, with the tools in the system turn,
+calls in `<tool_call>`, and each result in a user turn inside `<tool_response>`.
 """
 
 import argparse

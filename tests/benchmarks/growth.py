@@ -1,4 +1,19 @@
-"""How time and peak memory change when the input is ten times larger. Fails if either outgrows the input."""
+"""Measure how time and peak memory change when the input is ten times larger.
+
+Each figure comes from a fresh process, after a warm-up at the smaller size. The sizes take turns for three rounds, and
+the CPU times are those of the round with the median ratio. The peak is what Python allocates in a fourth round, by
+`tracemalloc`, and leaves out the input.
+
+- A history repeats a question, a remark, a call, its result and an answer. With reasoning, a thought with a 1 KB
+  payload takes the remark's place, and every payload must be in the rendered request.
+- A save adds one message, and is the mean of 20. It leaves out the wait for the disk.
+- Arguments come in deltas of 64 characters, or on `gemini` in one, and the tool must receive them whole.
+- The provider answers none of the conversations until all of them have asked.
+- Each of the runs on one agent makes two requests and one tool call.
+
+The command fails if ten times the input costs over 20 times as much, if a save costs over 3 times as much, or if
+resident memory rises by over 2 MB.
+"""
 
 import gc
 import sys
@@ -123,6 +138,21 @@ def _flatness(arguments, url, runs, faults):
             yield [title, f"`{wire}`", f"{early:.1f}", f"{late:.1f}"]
 
 
+def summarise_growth(rows):
+    """Return a table with one row for each job, with and without reasoning."""
+    figures = [
+        [title.removesuffix(" with reasoning"), cpu.rpartition(" ")[2], cpu_ratio, memory_ratio]
+        for title, _, cpu, cpu_ratio, _, memory_ratio in rows
+    ]
+    return page.summary_table(["Job", "Final CPU, ms", "CPU growth", "Memory growth"], figures)
+
+
+def summarise_flatness(runs, rows):
+    """Return a sentence about the agent whose resident memory rose the most."""
+    *_, early, late = max(rows, key=lambda row: float(row[-1]) - float(row[-2]))
+    return f"Between runs {runs // 10:,} and {runs:,} of one agent, memory rose at worst from {early} to {late} MB."
+
+
 def main():
     names = [*dict.fromkeys(job.function.__name__ for job in JOBS), "many_runs"]
     parser = page.new_parser(__doc__)
@@ -133,10 +163,12 @@ def main():
     runs = 10 if arguments.small else RUNS
     with provider() as url, tempfile.TemporaryDirectory() as folder:
         if rows := list(_growth(arguments, url, folder, faults)):
-            tables.append(page.table(["Job", "Battery", "CPU, ms", "Ratio", "Peak, MB", "Ratio"], rows, labels=2))
+            page.show_details(["Job", "Battery", "CPU, ms", "Ratio", "Peak, MB", "Ratio"], rows, labels=2)
+            tables.append(summarise_growth(rows))
         if rows := list(_flatness(arguments, url, runs, faults)):
             head = ["Runs on one agent", "Battery", f"Resident after {runs // 10:,}, MB", f"After {runs:,}, MB"]
-            tables.append(page.table(head, rows, labels=2))
+            page.show_details(head, rows, labels=2)
+            tables.append(summarise_flatness(runs, rows))
     page.publish("growth", "\n\n".join(tables), arguments.write)
     if faults and not arguments.small:
         sys.exit("\n".join(faults))

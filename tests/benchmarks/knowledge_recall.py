@@ -1,6 +1,14 @@
 """Measures how often a search finds the right function for a question of the Berkeley Function Calling Leaderboard.
 
 The questions and their labels are by the BFCL authors at UC Berkeley (Apache 2.0), and are read from their wheel.
+
+pip install ".[knowledge,postgres,vectors]" onnxruntime "tokenizers<1" huggingface_hub
+    pip download --no-deps bfcl-eval==2026.3.23
+    python -m tests.benchmarks.knowledge_recall bfcl_eval-*.whl --postgres $DATABASE_URL
+
+The sets are `simple_python`, `multiple`, `live_simple` and `live_multiple`. Each distinct function is a document of its
+name and description, and any function of the right name counts. The embedder is all-MiniLM-L6-v2 on ONNX Runtime. The
+script ranks by vectors alone itself, since `Knowledge` always adds keywords.
 """
 
 import argparse

@@ -3,6 +3,9 @@
 The passages have 100 words each, drawn by Zipf's law from 30,000, and random vectors of 384 numbers. A query has six
 words, none of them among the 50 most frequent. The plain query has its own tables and an open connection. The command
 fails if a search takes over twice as long.
+
+The plain queries use FTS5 and sqlite-vec (`pip install apsw sqlite-vec`) or, with `--postgres URL`, a GIN index with
+`ts_rank` and pgvector without an index. Each time is the median of 41 queries, which are taken in turns.
 """
 
 import argparse

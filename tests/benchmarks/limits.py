@@ -1,4 +1,9 @@
-"""Go past each limit, under a cap on memory and CPU time. Fails unless every refusal names its limit."""
+"""Go past limits on input at their real values, and measure the time and memory that each refusal takes.
+
+Each input goes to a fresh process that is capped at 2 GiB of address space and 20 s of CPU. Seconds are wall time with
+the default retries. Memory is the rise of the resident peak, once the input is built. The command fails unless each
+refusal names its limit, in an `AdkError` or, for what the model asked for, in an error result.
+"""
 
 import resource
 import sys
@@ -33,6 +38,11 @@ async def attempt(index, url):
     return refusal, words, time.perf_counter() - started, max(megabytes("VmHWM") - before, 0)
 
 
+def summarise(rows):
+    """Return a table with one row for each kind of refusal."""
+    return page.summary_table(["Refusal", "Seconds", "Added memory, MB"], [[row[1], *row[3:]] for row in rows])
+
+
 def main():
     parser = page.new_parser(__doc__)
     parser.add_argument("--only", default="", metavar="WORDS", help="run the cases whose titles hold these words")
@@ -51,7 +61,8 @@ def main():
                 faults.append(f"{case.title}: expected {case.limit!r}. The refusal was {refusal}: {words:.300}")
             rows.append([case.title, refusal, case.limit if case.limit in words else "**no limit**", *figures])
     head = ["Input", "Refusal", "It says", "Seconds", "Added memory, MB"]
-    page.publish("limits", page.table(head, rows, labels=3), arguments.write)
+    page.show_details(head, rows, labels=3)
+    page.publish("limits", summarise(rows), arguments.write)
     if faults:
         sys.exit("\n".join(faults))
 

@@ -1,18 +1,24 @@
-"""Markdown tables, and their places in `docs/performance.md`."""
+"""Markdown tables, and their places in `docs/performance.md`.
+
+A benchmark prints every figure to standard error. Standard output and the page get a summary, in which a cell has the
+lowest and the highest figure among the wires or stores that were measured.
+"""
 
 import argparse
 import os
 import platform
 import re
+import sys
 from pathlib import Path
 
 from tests.benchmarks.processes import ROOT
 
 PAGE = ROOT / "docs" / "performance.md"
+_NUMBER = re.compile(r"[\d,.]+")
 
 
 def new_parser(description):
-    parser = argparse.ArgumentParser(description=description)
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument(
         "--write", nargs="?", const=PAGE, type=Path, metavar="PAGE", help="replace the table in docs/performance.md"
     )
@@ -28,6 +34,27 @@ def table(head, rows, *, labels):
 def figure(value):
     """At least two significant digits, and no exponent."""
     return f"{value:,.{0 if value >= 10 else 1 if value >= 2 else 2 if value >= 0.1 else 3}f}"
+
+
+def show_details(head, rows, *, labels):
+    """Print a table of every figure to standard error."""
+    print(f"{table(head, rows, labels=labels)}\n", file=sys.stderr)
+
+
+def span(cells):
+    """Return the lowest and the highest of some formatted figures, with their unit once. Empty cells do not count."""
+    figures = sorted(filter(None, cells), key=lambda cell: float(_NUMBER.match(cell)[0].replace(",", "")))
+    if len(set(figures)) < 2:
+        return figures[0] if figures else ""
+    return f"{_NUMBER.match(figures[0])[0]}\N{EN DASH}{figures[-1]}"
+
+
+def summary_table(head, rows):
+    """Return a table with one row for each label. Each of `rows` is a label and its figures."""
+    groups = {}
+    for label, *figures in rows:
+        groups.setdefault(label, []).append(figures)
+    return table(head, [[label, *map(span, zip(*each, strict=True))] for label, each in groups.items()], labels=1)
 
 
 def _machine():

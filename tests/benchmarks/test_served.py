@@ -23,7 +23,7 @@ def test_each_kind_of_chat_is_served_and_the_table_is_written(store, protocol, t
     command = [sys.executable, "-m", "tests.benchmarks.served", *arguments]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, encoding="utf-8", timeout=300)
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count(f"| {store} | {protocol} |") == 3
+    assert done.stderr.count(f"| {store} | {protocol} |") == 3
     assert done.stdout in page.read_text(encoding="utf-8")
 
 

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.benchmarks.page import PAGE
+from tests.benchmarks.page import PAGE, summary_table
 from tests.benchmarks.processes import ROOT
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="The benchmarks read /proc.")
@@ -14,7 +14,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="The benchmarks 
 
 @pytest.fixture
 def run(tmp_path):
-    """Runs a command with `--write` on a copy of the page, and gives the rows that it printed."""
+    """Runs a command with `--write` on a copy of the page, and returns the rows of its detailed table."""
     pytest.importorskip("botocore")
     page = tmp_path / PAGE.name
     page.write_bytes(PAGE.read_bytes())
@@ -26,9 +26,17 @@ def run(tmp_path):
         written = page.read_text(encoding="utf-8")
         assert done.stdout in written
         assert written.count("Measured on") == PAGE.read_text(encoding="utf-8").count("Measured on")
-        return [row[2:-2].split(" | ") for row in done.stdout.splitlines() if row.startswith("| ")][2:]
+        return [row[2:-2].split(" | ") for row in done.stderr.splitlines() if row.startswith("| ")][2:]
 
     return run
+
+
+def test_a_summary_has_the_lowest_and_highest_figure_of_each_label():
+    rows = [["a", "1,200 ms", "2.0"], ["b", "3 ms", ""], ["a", "9.5 ms", "2.0"], ["a", "80 ms", ""]]
+    assert summary_table(["Job", "Time", "Size"], rows).splitlines()[2:] == [
+        "| a | 9.5\N{EN DASH}1,200 ms | 2.0 |",
+        "| b | 3 ms |  |",
+    ]
 
 
 def test_each_battery_and_each_hand_written_loop_does_every_workload(run, tmp_path):

@@ -42,19 +42,27 @@ async def _measure(peers, count):
             meters = {name: await play(name, wire, script, count) for name in names}
             for name, meter in meters.items():
                 ratio = meter.bill / meters[BASELINE].bill
-                labels = [title, f"`{wire}`"] if name == BASELINE else ["", ""]
-                mark = "**" if name == "adk-core" else ""
                 figures = [str(meter.requests), f"{meter.bill:,.0f}", f"{ratio:.3f}", f"{meter.hit_rate:.1%}"]
-                rows.append([*labels, mark + name + mark, *figures])
+                rows.append([title, f"`{wire}`", name, *figures])
                 if name == "adk-core" and (ratio > MOST_RATIO or meter.hit_rate < LEAST_HIT_RATE):
                     misses.append(f"{title} on {wire}: {ratio:.3f} times the bill, {meter.hit_rate:.1%} read")
     return rows, misses
 
 
+def summarise(rows):
+    """Return a table with one row for each kind of work, and one column for all other libraries."""
+    figures = [
+        [title, ratio, "", hit_rate] if name == "adk-core" else [title, "", ratio, ""]
+        for title, _, name, _, _, ratio, hit_rate in rows
+        if name != BASELINE
+    ]
+    return page.summary_table(["Work", "adk-core", "Other libraries", "adk-core's repeats read from cache"], figures)
+
+
 def parse_and_isolate(parser):
     """Add the common flags and return the arguments. From here on, the process reaches only loopback."""
     parser.add_argument("--tokeniser", default="pieces", help="or an encoding in TIKTOKEN_CACHE_DIR")
-    parser.add_argument("--write", nargs="?", const=page.PAGE.with_name("cost.md"), type=Path, metavar="PAGE")
+    parser.add_argument("--write", nargs="?", const=page.PAGE, type=Path, metavar="PAGE")
     arguments = parser.parse_args()
     vocabulary = {name: os.environ[name] for name in ["TIKTOKEN_CACHE_DIR"] if name in os.environ}
     isolation.isolate()
@@ -73,7 +81,8 @@ def main():
     notes = f"Tokeniser: `{arguments.tokeniser}`."
     if versions:
         notes += f" Peers: {', '.join(f'{name} {version}' for name, version in versions.items())}."
-    page.publish("bill", f"{page.table(head, rows, labels=3)}\n\n{notes}", arguments.write)
+    page.show_details(head, rows, labels=3)
+    page.publish("bill", f"{summarise(rows)}\n\n{notes}", arguments.write)
     if misses:
         limits = f"{MOST_RATIO} times the bill, or under {LEAST_HIT_RATE:.0%} read"
         sys.exit("\n".join([f"adk-core is over {limits}:", *misses]))

@@ -1,4 +1,18 @@
-"""Measure what clearing old results and code mode save, beside the other libraries' own forms of them."""
+"""Measure what clearing old results and code mode save, beside the other libraries' own forms of them.
+
+The bill is counted as this package's docstring says. The command fails if adk-core is billed over 0.5 times the
+hand-written loop with clearing, or over 0.2 times in code mode.
+
+- After every 20 pages, the model needs the whole text of a page from the first half of those so far, and checks it. If
+  the page is cleared, the model reads the artifact or, with a peer, calls the tool again.
+- On `anthropic`, the loopback server clears for adk-core and litellm, by the rules that litellm reports for Anthropic.
+- pydantic-ai has `ClearToolResults` and `CodeMode` of pydantic-ai-harness. A batch must free half the threshold.
+- litellm has the hand-written loop with the edit `clear_tool_uses_20250919` and the same minimum, and no code mode.
+- openai-agents has `ToolOutputTrimmer`, which spares the latest two user turns, and so all of this run. Its code mode
+  runs on OpenAI's servers, and is not measured.
+- Each record has about 110 tokens, and the model adds up one field. By single calls, it fetches one record in each
+  step. Its program is right the first time.
+"""
 
 import argparse
 import asyncio
@@ -45,7 +59,7 @@ _CODE_ROWS = [
 
 
 async def _compare(rows, script, count, versions):
-    """Return a table of each client's bill against the first one's, and adk-core's highest such ratio."""
+    """Return each client's requests, bill and ratio to the first client's bill, and adk-core's highest ratio."""
     table, baselines, own = [], {}, []
     for label, package, client, wires in rows:
         if package is None or package in versions:
@@ -59,7 +73,16 @@ async def _compare(rows, script, count, versions):
                 table[-1] += [str(meter.requests), f"{meter.bill:,.0f}", f"{ratio:.3f}"]
                 own += [ratio] if client in (CLEARING, CODE_MODE) else []
     head = [title for wire in MODELS for title in (f"`{wire}`: requests", "Bill", "Against by hand")]
-    return page.table(["Client", *head], table, labels=1), max(own)
+    page.show_details(["Client", *head], table, labels=1)
+    return table, max(own)
+
+
+def summarise(clearing, code):
+    """Return a table of ratios for clearing, and one for code mode. Both leave out the hand-written loop."""
+    return "\n\n".join(
+        page.summary_table([title, "Bill"], [[row[0], ratio] for row in rows[1:] for ratio in row[3::3]])
+        for title, rows in (("200 steps, with clearing", clearing), ("50 records, in code mode", code))
+    )
 
 
 def _installed():
@@ -78,8 +101,7 @@ def main():
     notes = f"Tokeniser: `{arguments.tokeniser}`."
     if versions:
         notes += f" Peers: {', '.join(f'{name} {version}' for name, version in versions.items())}."
-    text = f"200 steps with mixed results, and clearing on:\n\n{clearing}\n\n50 records, in code mode:\n\n{code}"
-    page.publish("savings", f"{text}\n\n{notes}", arguments.write)
+    page.publish("savings", f"{summarise(clearing, code)}\n\n{notes}", arguments.write)
     if cleared > MAX_CLEARING_RATIO or coded > MAX_CODE_RATIO:
         sys.exit(f"adk-core is over {MAX_CLEARING_RATIO} with clearing, or over {MAX_CODE_RATIO} in code mode.")
 

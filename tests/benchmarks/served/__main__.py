@@ -1,4 +1,14 @@
-"""Measure one served turn through each protocol on each store, beside pydantic-ai's adapters."""
+"""Measure one served turn through each protocol on each store, beside pydantic-ai's adapters.
+
+A turn is one new message to `ChatApp` through ASGI, with a reply of about 20 deltas. The times are the worker's CPU,
+without the database server's. The first turn is on an app that has not seen the chat. The peak is the whole process's
+memory, and the pause is the longest time that the event loop did nothing else. A summarised chat sends its summary and
+20 entries. pydantic-ai loads its history from a table in the same database, with a row for each turn.
+
+`--peer` is the Python of a venv that has `pydantic-ai-slim[openai,ag-ui]` and `asyncpg`. Postgres is the server at
+`ADK_LIVE_POSTGRES`. The command fails if a turn takes over a fifth of pydantic-ai's CPU, if a summarised chat takes
+over twice the CPU or memory of the one with 500 entries, or if a summarised chat pauses the event loop for 50 ms.
+"""
 
 import asyncio
 import contextlib
@@ -103,7 +113,7 @@ def _whole_chats(base, arguments):
             missed = over_limit(case, label, SHARE_OF_PEER, "pydantic-ai", costs, peer, ("first", "next"))
         yield _row(case, label, costs), missed
         if arguments.peer:
-            yield _row(case, "… with pydantic-ai", peer), []
+            yield _row(case, f"{label}, pydantic-ai", peer), []
 
 
 def _summarised_chats(base, arguments):
@@ -125,6 +135,12 @@ def _summarised_chats(base, arguments):
         yield _row(case, label, costs), missed
 
 
+def summarise(rows):
+    """Return a table with one row for each chat, which leaves out the bytes that were read and sent."""
+    head, *figures = [[*row[2:6], row[-1]] for row in (_HEAD, *rows)]
+    return page.summary_table(head, figures)
+
+
 def main():
     arguments = _arguments()
     kinds = {"whole": _whole_chats, "summarised": _summarised_chats}
@@ -137,7 +153,8 @@ def main():
                         print(*row, sep=" | ", file=sys.stderr)
                         rows.append(row)
                         missed += sentences
-    text = f"{page.table(_HEAD, rows, labels=3)}\n\nRounds: {arguments.rounds}."
+    page.show_details(_HEAD, rows, labels=3)
+    text = f"{summarise(rows)}\n\nRounds: {arguments.rounds}."
     if arguments.peer:
         code = "from importlib.metadata import version; print(version('pydantic-ai-slim'))"
         text += f" pydantic-ai {subprocess.check_output([arguments.peer, '-c', code], text=True).strip()}."
