@@ -1,5 +1,15 @@
 """The schema of an SQLite store, its upgrade, and the checks that run before a file is used.
 
+The file's `application_id` is `0x61646B63`, and its `user_version` is the schema's version. The tables are:
+
+- `records`: one row for each save, with the JSON that `storage/codec.py` describes and its CRC-32. A deleted row stays,
+  empty and with a negative `position`.
+- `artifact_chunks`: artifacts, and media under the id `sha256:HASH`, in pieces of 1 MiB with a checksum each.
+- `artifact_uses`, from version 2: which conversations refer to which artifacts and media.
+- `conversations`, from version 3: the time of the last save in microseconds, and as `owner` the id up to its first `/`.
+
+Claims are not in the database. They are locks on the empty file `FILE-claims` beside it.
+
 A file that fails a check is left unchanged. Nothing here waits for a lock: SQLite's busy error goes to the caller.
 """
 

@@ -1,4 +1,15 @@
-"""The tables of a PostgreSQL store, and the SQL functions that change them. See `docs/stored-formats.md`.
+"""The tables of a PostgreSQL store, and the SQL functions that change them.
+
+- `adk_version` has the schema's version.
+- `conversations` has each id in UTF-8, its SHA-256 as `key`, and its first 512 bytes as `head`, which is indexed for
+  listing. Version 2 adds `saved`, the time of the last save.
+- `records` has one row for each save. `convert_from(record, 'UTF8')` is its JSON, which the core's `codec.py` defines.
+- `claims` has the runs in progress, each with a token and an expiry.
+- `artifacts` and `artifact_chunks` have artifacts, and media under the id `sha256:HASH`, in pieces of 1 MiB.
+- `artifact_uses` says which conversations refer to which artifacts and media. An old artifact with no row here was kept
+  out of its conversation by a crash, and may be deleted.
+
+The functions and the upgrade keep these rules:
 
 - Every function that claims, extends or deletes a conversation first locks its key until the end of the statement. A
   write is therefore either counted by the next claimant or rejected.

@@ -1,4 +1,9 @@
-"""Every value that is sent to Temporal. Open workflows hold these values, so a new field needs a default."""
+"""Every value that is sent to Temporal. Open workflows hold these values, so a new field needs a default.
+
+Temporal holds the conversation's id, the keys of calls, a count of steps, decisions with their reasons, and the first
+2,000 characters of the redacted error that ends a run. The run's progress is in the conversation. An external tool's
+result travels through the store, as a temporary conversation whose id starts with `adk-core:result:`.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,4 +1,4 @@
-"""The limits on a query of an artifact. `docs/artifacts.md` lists them for users."""
+"""The limits on a query of an artifact. `docs/limits.md` lists them for users."""
 
 MIB = 2**20
 

@@ -3,6 +3,16 @@
 - The store holds every result, so each run writes this file anew, and a line that a kill has cut does no harm.
 - Each line ends with a checksum that only this batch can make. A file with any other line is never written to.
 - Lines are added as prompts finish, and are put in the order of the input at the end.
+
+A line has these fields. The file has no version of its own, since the batch's store has one.
+
+- `id` and `input`: the row's id, and the whole row.
+- `status`: `"done"`, `"failed"` or `"waiting"`.
+- `output` and `error`: the text or the typed answer, and why the prompt failed. Either may be `null`.
+- `stop_reason`, `refusal` and `repairs`: as in a `RunResult`, if the prompt is done and has them.
+- `pending`: the `key`, `tool` and `arguments` of each call that waits.
+- `usage` and `dollars`: what the prompt has spent in all runs. `dollars` is `null` without a price.
+- `conversation` and `check`: the prompt's id in the store, and the line's checksum.
 """
 
 import contextlib

@@ -1,6 +1,37 @@
-"""Reads and writes the JSON form of a conversation, which `docs/stored-formats.md` describes.
+"""Reads and writes the JSON form of a conversation. `docs/stored-formats.md` lists the other formats.
 
-It uses the standard library's `json`, because msgspec cannot encode the lone surrogates that a user's text may have.
+A document is an ASCII JSON object with `"format": "adk-conversation"` and a `version`. It is a whole conversation, or a
+store's *record*, which has only the changes of one save. An unknown key or a newer version is an error.
+
+Version 1 has these keys:
+
+- `entries`: objects with a `type` (`message`, `thought`, `tool_call`, `tool_result` or `opaque`) and the entry's
+  fields, without those at their default. Media is in base64. An artifact has its `text`, unless a spool holds that.
+  `provider_data["adk-core"]` is the kit's own, and `{"handoff": name}` there, on a result, puts that agent in charge.
+- `memories` and `retrievables`: the whole lists.
+- `refused_reasoning`: the keys of the thoughts and opaque entries that a provider has rejected.
+- `open_calls`: the state of each unanswered call, by its key. `ledger.py` defines the states.
+
+Version 2 adds corrections, citations, artifacts' previews, queued calls, the ids, dates and scores of memories and
+retrievables, and these keys:
+
+- `metadata`: the application's own object, always whole.
+- `children`: the saves of children's conversations, in order. Each has the keys of a record, and the parent's `call`.
+- `charges`: the fields of each `Charge`.
+- `summaries`: each summary's `text`, the key of the entry that it comes `before`, and the keys of the `kept` messages.
+- `memory_edits` and `retrievable_edits`: in a record, the new list, where `[start, stop]` is a slice of the old one.
+- `open_call_edits`: in a record, the calls whose state changed, with `null` for a call that has closed.
+
+Version 3 adds the key of the message that began a summary's `task`, and these keys:
+
+- `notes`: plugins' notes. A record has those that changed, with `null` for a note that was removed.
+- `progress`: each run's checkpoint by its `run_id`, as `checkpoints.py` describes.
+- `rewind`, `revisions` and `denied`: in a record, what a rewind took back and what a later one needs.
+- `is_snapshot`, `omitted` and `snapshot`: a *snapshot* is a record that repeats all that a run needs after a summary,
+  with the counts and sums of what it omits. Later records name its position. A reader of all records skips snapshots.
+- `media`: the last key of a record, which lists the hashes of the files that its entries hold as a `reference`.
+
+This module uses the standard library's `json`, because msgspec cannot encode the lone surrogates that text may have.
 """
 
 import base64

@@ -15,6 +15,7 @@ from tests.plugins.mcp.hosting import until
 from tests.plugins.mcp.local import Fake, agent_with, answer, last_result, serving, text
 
 FORM = {"type": "object", "properties": {"size": {"type": "integer", "minimum": 1}}, "required": ["size"]}
+SAMPLE = Path(__file__).parents[2] / "samples" / "mcp-question-v1.json"
 
 
 def elicit(**params):
@@ -62,6 +63,15 @@ async def test_questions_are_asked_one_by_one_and_survive_a_restart():
     responses = {"a": {"action": "accept", "content": {"size": 3}}, "b": {"action": "accept"}}
     assert json.loads(last_result(chat).content) == [responses, "sealed"]
     assert len(fake.sent("tools/call")) == 2
+
+
+async def test_a_call_that_was_stored_between_two_questions_goes_on_with_its_first_answer():
+    chat, fake = Conversation.from_json(SAMPLE.read_text()), asks()
+    async with serving(fake.app) as url, agent_with(McpServer.http(f"{url}/mcp", name="shop"), "Done.") as agent:
+        await agent.run(conversation=chat, decisions={chat.pending[0].key: True})
+    responses = {"a": {"action": "accept", "content": {"size": 3}}, "b": {"action": "accept"}}
+    assert json.loads(last_result(chat).content) == [responses, "sealed"]
+    assert len(fake.sent("tools/call")) == 1
 
 
 @pytest.mark.parametrize(
