@@ -117,7 +117,8 @@ def test_bundled_plugins_touch_nothing_private_of_the_core():
 
 
 def test_the_manual_lists_exactly_the_repair_codes():
-    assert set(re.findall(r"^\| `(\w+)` \|", (DOCS / "repairs.md").read_text(), re.MULTILINE)) == surface.repair_codes()
+    terms = re.findall(r"^- (`.*?`):", (DOCS / "repairs.md").read_text(encoding="utf-8"), re.MULTILINE)
+    assert set(re.findall(r"\w+", " ".join(terms))) == surface.repair_codes()
 
 
 def test_the_generated_pages_are_up_to_date():

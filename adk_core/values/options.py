@@ -232,10 +232,17 @@ class Options(_RecordsGiven):
     spool_store: SpoolStore = MemorySpool()  # noqa: RUF009 (it is frozen and holds nothing)
     """Where the text of artifacts is stored. The default leaves it in the conversation."""
     spool_threshold: Annotated[int, Range(1)] = 16_000
-    """A tool's result of more characters than this becomes an artifact, which the model can query."""
+    """A tool's result of more characters than this becomes an artifact, which the model can query. So does a
+    `Retrievable`. A result that you append to the conversation yourself is left as it is, unless you make it with
+    `Artifact.from_text`."""
     clear_results: bool | None = None
     """Whether old tool results are cleared from requests, so that they are not billed at every step. By default they
-    are cleared only if a plugin such as `Workspace` asks for it. See `docs/clearing.md`."""
+    are cleared only if a plugin such as `Workspace` asks for it. See `docs/long-runs.md#clearing`.
+
+    The results of the last 8 responses stay, or of the last 2 once the history fills 60% of the window. Results
+    under 1,000 bytes, tools that a search found and loaded skills also stay. Nothing is cleared if the hook
+    `filter_forged_tools` removes `artifact_read`.
+    """
 
     # --- Tool calls and replies
     tool_choice: Literal["auto", "none", "required"] | NamedTool | None = None
@@ -246,11 +253,30 @@ class Options(_RecordsGiven):
     Otherwise it is a logged warning."""
     inline_reasoning: bool | Literal["opened"] = False
     """Whether `<think>` blocks in the text become reasoning. Use `"opened"` if the chat template opens the block
-    itself. Unless you set this, the model's profile decides."""
+    itself. Unless you set this, the model's profile decides.
+
+    The other tags are `<thinking>`, `<thought>`, `<seed:think>`, `[THINK]` and `◁think▷`. A block counts only before
+    the answer has begun. Stray markers of the chat template, such as `<|im_end|>`, are removed too.
+    """
     local_tool_call_parser: ParserName | Callable[..., Any] | None = None
     """The format in which to find tool calls that the server has left in the text, or a function that finds them.
-    `None` finds none. Unless you set this, it is `"auto"` for a model whose profile has `inline_tool_calls`. See
-    `docs/tool-call-parsers.md`."""
+    `None` finds none. Unless you set this, it is `"auto"` for a model whose profile has `inline_tool_calls`. The
+    server must leave the format's special tokens in the text.
+
+    - `"hermes"` reads JSON in `<tool_call>` tags.
+    - `"qwen3_coder"` reads `<function=f>` and `<parameter=a>` tags inside `<tool_call>` tags.
+    - `"gemma"` reads Gemma 3's `tool_code` blocks, and the call tokens of FunctionGemma and Gemma 4.
+    - `"gpt_oss"` reads Harmony's channels. The `analysis` channel becomes a `Thought`.
+    - `"phi"` reads a JSON list after `<|tool_call|>` or `functools`.
+    - `"pythonic"` reads a list such as `[f(a=1), g()]`. The text is never evaluated.
+    - `"llama3_json"` reads `{"name": "f", "parameters": {}}`, `<function=f>` tags and calls after `<|python_tag|>`.
+    - `"mistral"` reads the calls after `[TOOL_CALLS]`.
+    - `"auto"` reads all of these.
+
+    A function, async or not, gets the text and a mapping from each name that the model saw to its `Tool`. It returns
+    `None` to leave the text, or a list of `str`, assistant `Message`, `Thought` and `ToolCall` to replace it. The
+    kit assigns the ids, and arguments may be JSON text, as in `ToolCall("", name, arguments)`.
+    """
 
     # --- Anything else
     profile: Mapping[str, Any] | None = None

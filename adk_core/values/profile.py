@@ -36,7 +36,7 @@ class ModelProfile:
     """The limit on the tokens of one response."""
     default_output_tokens: _Size | None = None
     """The output limit to send if the wire needs one and the option `max_tokens` is not set. Without it,
-    `max_output_tokens` is sent."""
+    `max_output_tokens` is sent, or else 16,384."""
     token_ratio: Annotated[float, Range(0.01)] = 1
     """How many tokens the provider counts for each one that the kit counts."""
 
@@ -97,9 +97,19 @@ class ModelProfile:
     binds_reasoning: bool = False
     """Whether the provider rejects signed reasoning once anything before it has changed."""
     native_clearing: bool = False
-    """Whether the provider can clear old tool results on its own side."""
+    """Whether the provider can clear old tool results on its own side. This is used if `binds_reasoning` is true.
+
+    Anthropic's server also clears small results, and can protect a result only by keeping all results of that tool.
+    The model finds a cleared result with the tool `artifact_list`. A model without `takes_late_tools` needs that
+    tool from the first step, so its results are cleared only if you set `clear_results=True`.
+    """
     takes_late_tools: bool = False
-    """Whether a tool can be declared in the middle of a conversation, which preserves the cache."""
+    """Whether a tool can be declared in the middle of a conversation, which preserves the cache. Set it to false for
+    a server that ignores such a declaration.
+
+    If it is false for a model that caches, the artifact tools are offered from the first step, and the model calls
+    the tools that a search found through `call_found_tool`.
+    """
     required_reasoning: Literal["reasoning_content", "thought_signature"] | None = None
     """The field without which the provider rejects an earlier tool call. A call that lacks it, such as another model's,
     gets a placeholder."""

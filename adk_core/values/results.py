@@ -13,7 +13,9 @@ from adk_core.errors import OutputError
 from adk_core.values.profile import ModelProfile
 
 StopReason = Literal["stop", "tool_calls", "length", "content_filter", "refusal", "pause"]
-"""Why a response ended. See `docs/replies.md`."""
+"""Why a response ended. `"length"` means that the answer was cut off, and `"pause"` that the provider interrupted its
+own turn, which `Agent.run` continues. A reason that the kit does not know is read as `"length"`, or as `"tool_calls"`
+if the response has calls."""
 Output = TypeVar("Output", default=str, covariant=True)
 
 NO_OUTPUT: Any = object()

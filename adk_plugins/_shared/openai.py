@@ -73,7 +73,7 @@ class CommonOpenAIOptions(Options):
     prompt_cache_key: str | None = None
     """A key that routes similar requests to the same prompt cache."""
     safety_identifier: str | None = None
-    """A stable id of your end user, with which OpenAI detects abuse."""
+    """A stable id of your end user, with which OpenAI detects abuse. Use a hash, not a name or an email address."""
 
     def check(self) -> None:
         for name in _ACCOUNT_OPTIONS:

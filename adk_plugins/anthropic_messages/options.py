@@ -38,6 +38,9 @@ class AnthropicOptions(Options):
     The address is `base_url`, `ANTHROPIC_BASE_URL` or `https://api.anthropic.com`, without `/v1`. The key is `api_key`
     or `ANTHROPIC_API_KEY`. Without a key, `ANTHROPIC_AUTH_TOKEN` is sent as a bearer token. Only Anthropic's own
     address needs one of them, and `api_key=""` sends neither.
+
+    PNG, JPEG, GIF and WebP images and PDFs can be sent as data, by web URL or by file id. Text files can be sent as
+    data.
     """
 
     address_variables: ClassVar[tuple[str, ...]] = ("ANTHROPIC_BASE_URL",)
@@ -55,10 +58,13 @@ class AnthropicOptions(Options):
     - `"reject"` changes nothing, so the server may reject the request.
     """
     prompt_caching: PromptCaching = False
-    """Whether the request has markers for the prompt cache. `"5m"` or `"1h"` also sets the cache's lifetime."""
+    """Whether the request has markers for the prompt cache. `"5m"` or `"1h"` also sets the cache's lifetime. The API
+    allows four markers, so each `cache_control` in `hosted_tools` or at the top of `extra_body` replaces one of the
+    kit's."""
     hosted_tools: HostedTools = attrs.field(default=(), repr=False)
-    """Tools that the provider runs, such as `{"type": "web_search_20250305", "name": "web_search"}`. They are sent as
-    written."""
+    """Tools that the provider runs, such as `{"type": "web_search_20250305", "name": "web_search"}`. They are sent
+    as written. If the server pauses its turn, `Agent.run` continues it, and `Agent.generate` returns the stop reason
+    `"pause"`."""
     native_output: bool = True
     """Whether a typed answer is asked for with a schema, and not through a tool. Unless you set this, the model's
     profile decides."""
@@ -69,14 +75,15 @@ class AnthropicOptions(Options):
     before Claude 4.6."""
 
     max_tokens: Annotated[int, Range(0)] | None = None
-    """The limit on the tokens of one response, including its thinking. The API needs one, so by default it comes from
-    the model's profile, and is at most 16,384 for an unstreamed request."""
+    """The limit on the tokens of one response, including its thinking. The API needs one, so by default it comes
+    from the model's profile, and is at most 16,384 for an unstreamed request. With hosted tools, the limit applies
+    to each of the server's calls to the model. 0 only fills the prompt cache."""
     thinking: Thinking | None = None
     """The API's settings for thinking, such as `{"type": "adaptive"}`.
 
     `type` is `"enabled"`, `"adaptive"`, `"between_tools"` or `"disabled"`. With `"enabled"`, Claude needs
     `budget_tokens` of at least 1,024, and below `max_tokens` unless thinking is interleaved. `display` is
-    `"summarized"` or `"omitted"`. `block_binding` is sent as written.
+    `"summarized"`, `"omitted"`, `"updates"` or `"titles"`. `block_binding` is sent as written.
     """
     top_k: Annotated[int, Range(0)] | None = None
     """The model samples only from this many of the likeliest tokens."""
@@ -93,11 +100,11 @@ class AnthropicOptions(Options):
     stored, replayed and charged for. The conversation itself stays whole.
     """
     speed: Literal["standard", "fast"] | str | None = None
-    """Whether the model runs in its fast mode."""
+    """`"fast"` makes the model write its output faster. Only some models have this mode."""
     inference_geo: str | None = None
-    """The region in which the model must run."""
+    """The geographic region in which the model runs. By default the Anthropic workspace's setting applies."""
     task_budget: Annotated[int, Range(1)] | None = None
-    """The number of tokens that the model is told it has for the whole task."""
+    """The total budget of tokens for the task, across all its contexts. It is sent in `output_config`."""
 
     def check(self) -> None:
         if not all(re.fullmatch(r"[\w.-]+", beta, re.ASCII) for beta in self.betas):

@@ -39,6 +39,9 @@ class BedrockOptions(Options):
 
     Claude gets an output limit from its profile unless you set `max_tokens`. Bedrock reserves that many tokens of your
     quota while a request runs, so set a lower limit if you are throttled.
+
+    Images and documents can be sent as data, and to Nova also by `s3://` URL. Nova also takes video, and Voxtral
+    takes audio. Converse does not count reasoning separately, so `usage.reasoning_tokens` is 0.
     """
 
     address_fields: ClassVar[tuple[str, ...]] = ("base_url", "region", "aws_profile")
@@ -77,7 +80,7 @@ class BedrockOptions(Options):
     """How the user and the assistant are made to take turns. The values are those of the `anthropic` battery."""
     prompt_caching: PromptCaching = False
     """Whether cache points follow the tools, the system prompt and the user's last two turns. `"5m"` or `"1h"` also
-    sets the cache's lifetime."""
+    sets the cache's lifetime. Only Claude and Nova get cache points, and only Claude gets `"1h"`."""
     guardrail: Guardrail | None = None
     """A Bedrock guardrail, with its `identifier` and `version`, and optionally `trace` and `stream_processing_mode`. If
     it intervenes, the stop reason is `"content_filter"`. The hook `on_generation` gets the response with its trace."""
@@ -95,7 +98,7 @@ class BedrockOptions(Options):
     latency: Literal["standard", "optimized"] | None = None
     """Whether to use the version of the model that is optimised for latency."""
     request_metadata: Mapping[str, str] | None = None
-    """Labels by which the invocation logs can be filtered."""
+    """Up to 16 labels by which the invocation logs can be filtered."""
     additional_model_request_fields: Mapping[str, Any] | None = attrs.field(default=None, repr=False)
     """Fields that Converse passes on to the model, such as Claude's `{"thinking": {"type": "adaptive"}}`."""
 

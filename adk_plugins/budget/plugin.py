@@ -25,6 +25,9 @@ class Budget:
 
     Each prompt has the whole budget. `prices` has the same meaning as for `cost`. If `dollars` is set, a model with no
     known price is not called.
+
+    Children that run in parallel reserve an estimate before each call, and wait while the reservations could use up
+    the budget. The estimate includes `max_tokens` of output, or 4,096 tokens if that option is not set.
     """
 
     _SPENDER = "The run"

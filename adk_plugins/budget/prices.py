@@ -70,6 +70,9 @@ def cost(charges: Iterable[Charge], *, prices: Prices | None = None) -> float:
 
     `prices` maps `battery:model-id`, or `battery:model-id@host`, to a `Price` or to a function from the usage of one
     request to dollars. Other models are looked up in genai-prices.
+
+    The key `""` prices usage that names no model. List prices follow the service tier, speed and region of each
+    request, and the rates for long prompts. The list has no price for Bedrock's latency-optimised inference.
     """
     prices = validate_prices(prices)
     return math.fsum(dollars_for(charge, prices) for charge in charges)

@@ -33,6 +33,14 @@ class Fallback:
 
     Each model is `"battery:model-id"`, or a pair of such a name and its options. A run stays with the model that
     answered last. `batteries` adds batteries that are not installed, as it does for `Agent`.
+
+    Unless a model sets them itself, it inherits the agent's portable options and these: `context_overflow`,
+    `context_window`, `token_encoding`, `restart_steps`, `thought_surfacing`, `unsupported_media`, `stash_keys`,
+    `spool_store`, `spool_threshold`, `clear_results`, `self_identity`, `former_identities`, `bucket_order`,
+    `tool_choice` and `strict_tool_choice`.
+
+    If every model fails, the last error is raised, and its message lists all the failures. List this plugin after
+    any plugin whose `call_model` changes the model or the options. Several agents can share one instance.
     """
 
     def __init__(self, *models: str | tuple[str, _Options], batteries: Mapping[str, Battery] | None = None) -> None:

@@ -35,6 +35,12 @@ class GeminiOptions(Options):
     `api_key`, `GOOGLE_API_KEY` or `GEMINI_API_KEY`. The model's id may start with `models/` or `tunedModels/`.
 
     Write `extra_body` in camel case, so that it merges with what the battery sends.
+
+    Images, PDFs, text files, audio and video can be sent as data, by web or `gs://` URL, or by the name of a file
+    that you have uploaded, as in `Media.from_file_id("files/abc", mime_type="video/mp4")`. Generated speech is raw
+    samples, whose rate is in `message.provider_data["gemini"]["mime_type"]`.
+
+    Only the first candidate of a response is read. Vertex AI's `streamFunctionCallArguments` is not supported.
     """
 
     address_fields: ClassVar[tuple[str, ...]] = ("base_url", "vertex", "project", "location")
@@ -99,7 +105,7 @@ class GeminiOptions(Options):
     service_tier: Literal["standard", "flex", "priority"] | str | None = None
     """The tier of price and speed at which the request is served."""
     labels: Mapping[str, str] | None = None
-    """Labels for the request, by which its cost can be broken down."""
+    """Labels of your own for the request, as keys and values."""
 
     def check(self) -> None:
         for name in ("project", "location", "credentials"):

@@ -42,8 +42,11 @@ class OllamaOptions(Options):
     keep_alive: int | str | None = None
     """How long the model stays loaded after a request, in seconds or as text such as `"30m"`."""
     num_ctx: TokenLimit | None = None
-    """A fixed size for the context, for example to limit memory. It then counts as the model's window. By default the
-    context grows with the conversation."""
+    """A fixed size for the context, for example to limit memory. It then counts as the model's window.
+
+    By default the size starts at the Modelfile's `num_ctx`, or `OLLAMA_CONTEXT_LENGTH`, or 4,096. It is doubled
+    until it holds the request and `max_tokens`, or 4,096 tokens of answer. It never shrinks while the agent lives.
+    """
     num_predict: TokenLimit | None = None
     """Ollama's name for `max_tokens`."""
     top_k: Annotated[int, Range(0)] | None = None

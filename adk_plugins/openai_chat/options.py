@@ -42,6 +42,12 @@ class OpenAIChatOptions(CommonOpenAIOptions):
 
     It finds its address and key as the `openai` battery does. On this API, OpenAI's GPT-6 models take tools only with
     `reasoning_effort="none"`, so use `openai` for a model that lacks that level.
+
+    PNG, JPEG, GIF and WebP images can be sent as data or by URL. WAV, MP3, PDF and text files can be sent as data,
+    and documents also by file id. For a kind of part that only one server has, override the hook `render_media`.
+
+    Reasoning is read from the fields that compatible servers use, such as `reasoning_content` and
+    `reasoning_details`. It is sent back in the same fields, but only to a model of the same name.
     """
 
     computed_fields: ClassVar[frozenset[str]] = frozenset({"model", "messages", "tools", "stream", "n"})
@@ -74,13 +80,15 @@ class OpenAIChatOptions(CommonOpenAIOptions):
     stop: str | Sequence[str] | None = None
     """The API's name for `stop_sequences`. It may also be one string."""
     verbosity: Literal["low", "medium", "high"] | str | None = None
-    """How long the model's answers are."""
+    """How concise or detailed the model's answers are. OpenAI's default is `"medium"`."""
     service_tier: Literal["auto", "default", "flex", "scale", "priority", "fast"] | str | None = None
     """The tier of price and speed at which the request is served."""
     prompt_cache_options: Mapping[str, Any] | None = None
-    """The API's settings for the prompt cache, which are sent as written."""
+    """The API's settings for the prompt cache, such as `mode` and `ttl`, for GPT-5.6 and later. They are sent as
+    written."""
     prompt_cache_retention: Literal["in_memory", "24h"] | str | None = None
-    """How long the provider retains a cached prompt."""
+    """The longest time that the provider may retain a cached prompt. OpenAI has deprecated it in favour of `ttl` in
+    `prompt_cache_options`, which sets the shortest time."""
     logit_bias: Mapping[str, Annotated[int, Range(-100, 100)]] | None = None
     """Maps the id of a token to a bias, which makes that token more or less likely."""
     logprobs: bool | None = None
@@ -88,7 +96,7 @@ class OpenAIChatOptions(CommonOpenAIOptions):
     top_logprobs: Annotated[int, Range(0, 20)] | None = None
     """How many of the likeliest tokens to return at each position. It needs `logprobs`."""
     metadata: Mapping[str, str] | None = None
-    """Labels for the request."""
+    """Up to 16 labels for the request. A key may have 64 characters, and a value 512."""
     prediction: Mapping[str, Any] | None = attrs.field(default=None, repr=False)
     """Text that the answer is expected to repeat, which lets the model write it faster. It is sent as written."""
     web_search_options: Mapping[str, Any] | None = None

@@ -43,6 +43,8 @@ class OpenAIOptions(CommonOpenAIOptions):
 
     The address is `base_url`, `OPENAI_BASE_URL` or `https://api.openai.com/v1`, and includes the `/v1`. The key is
     `api_key` or `OPENAI_API_KEY`. Only OpenAI's own address needs a key.
+
+    PNG, JPEG, GIF and WebP images and documents can be sent as data, by URL or by file id.
     """
 
     computed_fields: ClassVar[frozenset[str]] = frozenset(
@@ -65,19 +67,24 @@ class OpenAIOptions(CommonOpenAIOptions):
     - `"encrypted"` asks for encrypted reasoning, and sends the items as they came. Use it with reasoning models.
     - `"summary-only"` sends the items without their ciphertext or full text. It suits gateways, but OpenAI itself may
       reject it.
+
+    Reasoning is replayed even under `"off"` if `hosted_tools` has `programmatic_tool_calling`, or an MCP server that
+    can ask for approval, because the API requires it for those tools.
     """
     image_detail: Literal["auto", "low", "high", "original"] | str = "auto"
     """The resolution at which the model sees images."""
     file_detail: Literal["auto", "low", "high"] | str | None = None
     """The resolution at which the model sees the pages of files."""
     hosted_tools: HostedTools = attrs.field(default=(), repr=False)
-    """Tools that the provider runs, such as `{"type": "web_search"}`. They are sent as written."""
+    """Tools that the provider runs, such as `{"type": "web_search"}`. They are sent as written. An MCP server's
+    request for approval waits as a call to `hosted_tool_approval`, with the arguments `server`, `tool` and
+    `arguments`."""
 
     include: Sequence[str] | None = None
-    """The names of further data that the response should include."""
+    """The names of further data that the response should include, such as `"web_search_call.action.sources"`."""
     reasoning: Reasoning | None = None
-    """The API's settings for reasoning, such as `{"effort": "low", "summary": "auto"}`. The other keys are
-    `generate_summary`, `mode`, `context` and `experimental`."""
+    """The API's settings for reasoning, such as `{"effort": "low", "summary": "auto"}`. The other keys are `mode`,
+    `context`, `experimental` and the deprecated `generate_summary`."""
     max_tokens: Annotated[int, Range(16)] | None = None
     """The limit on the tokens of one response, including its reasoning."""
     max_output_tokens: Annotated[int, Range(16)] | None = None
@@ -85,13 +92,16 @@ class OpenAIOptions(CommonOpenAIOptions):
     top_logprobs: Annotated[int, Range(0, 20)] | None = None
     """How many of the likeliest tokens to return at each position, with their log probabilities."""
     truncation: Literal["auto", "disabled"] | str | None = None
-    """Whether the server may drop input that does not fit the model."""
+    """With `"auto"`, the server drops the oldest items of a request that does not fit the model. By default it
+    rejects that request."""
     service_tier: Literal["auto", "default", "flex", "scale", "priority", "fast", "ultrafast"] | str | None = None
     """The tier of price and speed at which the request is served."""
     prompt_cache_options: Mapping[str, Any] | None = None
-    """The API's settings for the prompt cache, which are sent as written."""
+    """The API's settings for the prompt cache, such as `mode` and `ttl`, for GPT-5.6 and later. They are sent as
+    written."""
     prompt_cache_retention: Literal["in_memory", "24h"] | str | None = None
-    """How long the provider retains a cached prompt."""
+    """The longest time that the provider may retain a cached prompt. OpenAI has deprecated it in favour of `ttl` in
+    `prompt_cache_options`, which sets the shortest time."""
     metadata: Mapping[str, str] | None = None
     """Up to 16 labels for the request. A key may have 64 characters, and a value 512."""
     text: Text | None = None

@@ -23,6 +23,10 @@ class Pacing:
     """Keeps all runs that share this instance under `requests_per_minute` and `tokens_per_minute` (input plus output).
 
     Requests wait in order of arrival. Each attempt counts, on any thread or event loop of this process.
+
+    Children, hand-offs, fallbacks and summaries count too. The wait does not count toward `request_timeout`, but a
+    child's wait counts toward the `timeout` of its tool. A request that exceeds the limit by itself gets a minute of
+    its own.
     """
 
     def __init__(self, *, requests_per_minute: int | None = None, tokens_per_minute: int | None = None) -> None:

@@ -34,6 +34,10 @@ class TransformersOptions(Options):
     - `api_key` is a token for the Hugging Face Hub, in place of `HF_TOKEN`.
     - `tool_choice="none"` leaves the tools out. A call cannot be forced.
     - `base_url` and `headers` are errors.
+
+    Agents with the same model and loading options share one copy of it. Requests to that copy take turns, and the
+    wait counts toward their timeouts. If the chat template rejects a role or ignores tools, the battery simplifies
+    the request and reports a repair.
     """
 
     computed_fields: ClassVar[frozenset[str]] = frozenset({"messages", "tools", "streamer", "num_return_sequences"})
