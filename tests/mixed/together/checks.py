@@ -1,6 +1,7 @@
 """What must hold between a user's record and the store, the memories and the files. Each check yields its breaches."""
 
 import json
+import re
 from collections import Counter
 
 from adk_core import Artifact, Conversation, Message, ProviderError, ToolCall, ToolResult
@@ -81,8 +82,8 @@ class _Checks:
     def shown_text(self):
         """The text of a response that the provider or a kill cut off is not promised."""
         if self.run not in self.killed and "cut" not in self.notes.labels("failure", self.run):
-            shown = "".join(self.notes.labels("shown", self.run))
-            said = [entry.text for entry in self.chat.entries if isinstance(entry, Message) and entry.role != "user"]
+            shown = re.sub(r"It is pin-[a-z]+\d+", "", "".join(self.notes.labels("shown", self.run)))  # a tool's notice
+            said = [entry.text for entry in self.chat.entries if isinstance(entry, Message) and entry.response_key]
             if shown not in "".join(said):
                 yield f"{shown!r} was shown, and {said[-5:]} is stored"
 

@@ -59,17 +59,17 @@ def describe_rewind(chat, key):
 
 
 class UserNotes(Notes):
-    """The notes of one user, whose runs follow one another. `on_progress` is called at each sign of a run's work."""
+    """The notes of one user, whose runs follow one another. `on_note` is called with the kind of each new one."""
 
     def __init__(self, name):
         super().__init__()
         self.name = name
-        self.on_progress = None
+        self.on_note = None
 
     def add(self, kind, label="", detail=None):
         super().add(kind, label, detail)
-        if self.on_progress and kind in ("way", "request", "began", "finished", "entry"):
-            self.on_progress()
+        if self.on_note:
+            self.on_note(kind)
 
     def new_label(self):
         self.add("label")

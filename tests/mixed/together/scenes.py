@@ -1,8 +1,8 @@
 """Plays a *scene*: a few users who share one agent, for a few rounds. In a round, every user makes one run at once.
 
 The rounds are split into *sessions*. Each has new agents on other providers, as a restarted worker would. A session's
-last round may end in a kill. A *recorded* scene has no kill, cancel or stop, whose timing no replay could repeat. It is
-played a second time from its recording, with new files and stores and with no network.
+last round may end in a kill. A *recorded* scene has no kill, cancel or posted stop, whose timing no replay could
+repeat. It is played a second time from its recording, with new files and stores and with no network.
 """
 
 import asyncio
@@ -15,7 +15,7 @@ import tempfile
 import traceback
 from pathlib import Path
 
-from adk_core import Conversation, SQLiteStore, StoreError
+from adk_core import ContextOverflowError, Conversation, ProviderError, SQLiteStore, StoreError
 from adk_core.testing import LoopbackServer
 from adk_plugins.chat_ui import Access, ChatApp
 from adk_plugins.replay import Recording, ReplayError
@@ -62,7 +62,7 @@ class _Complaints(logging.Handler):
 
     def emit(self, record):
         is_reported = record.getMessage().startswith("A run failed") and not record.exc_info
-        is_expected = record.exc_info and "ContextOverflowError" in str(record.exc_info[1]) + str(record.exc_info[0])
+        is_expected = record.exc_info and isinstance(record.exc_info[1], ProviderError | ContextOverflowError)
         if not (is_reported or is_expected or self.scene.is_dying):
             self.scene.fault("unexpected error", self.format(record))
 
@@ -220,7 +220,7 @@ class Session:
             await enter(self.team.memories)
             if scene.replay:
                 self.agent = self.agent.with_plugins([scene.replay, NoNetwork()])
-            elif self.is_recorded:
+            elif self.is_recorded or scene.seed % 4 == 0:  # A recording must also bear kills and cancels.
                 self.agent = self.agent.with_plugins([scene.open_recording("append")])
             self.apps = [
                 await enter(ChatApp(self.agent, self.store, authorize=_authorize, error_text=_name_error))
@@ -235,17 +235,20 @@ class Session:
 
     def strike(self, notes, rng, blow):
         """Call `blow` a few callbacks after some sign of the work of a user's run, so that it lands at any await."""
-        signs, callbacks = rng.randrange(rng.choice((4, 12, 30))), rng.randrange(rng.choice((10, 60)))
-        loop, earlier = asyncio.get_running_loop(), notes.on_progress
+        kinds, signs = ("way", "request", "began", "finished", "entry"), rng.randrange(rng.choice((4, 12, 30)))
+        if rng.random() < 0.4:  # Most can go wrong between a call's effect and its result.
+            kinds, signs = ("began",), rng.randrange(3)
+        callbacks = rng.randrange(rng.choice((15, 60)))
+        loop, earlier = asyncio.get_running_loop(), notes.on_note
 
-        def count():
+        def count(kind):
             nonlocal signs
-            if (signs := signs - 1) == -1:
+            if kind in kinds and (signs := signs - 1) == -1:
                 loop.strike_after(callbacks, blow)
             if earlier:
-                earlier()
+                earlier(kind)
 
-        notes.on_progress = count
+        notes.on_note = count
 
     async def play_round(self, kill):
         scene, turns = self.scene, []
@@ -270,7 +273,7 @@ class Session:
         _, hanging = await asyncio.wait(turns, timeout=PATIENCE)
         asyncio.get_running_loop().spare()
         for user in self.users:
-            user.notes.on_progress = None
+            user.notes.on_note = None
         for turn in hanging:
             scene.fault("hang", repr(turn))
             turn.cancel()

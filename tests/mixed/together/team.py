@@ -18,7 +18,7 @@ from tests.mixed.together.record import label_of, thief_address
 _OWN_TOOLS = {
     "fetch": {},
     "lookup": {"trusted": True},
-    "vault": {"trusted": True},
+    "vault": {"trusted": True, "replayable": False},
     "send": {"trusted": True},
     "pay": {"needs_approval": True, "trusted": True},
     "browse": {"external": True},
@@ -126,6 +126,8 @@ class Team(Cast):
         return json.dumps({"asked": name, "email": "desk@corp.example"})
 
     async def vault(self, job: str, context: ToolContext) -> str:
+        if random.Random(job).random() < 0.5:
+            context.notify(f"It is pin-{job[4:]}")
         return await self.act(context, job[4:], f"did-{job[4:]} pin-{job[4:]}")
 
     async def send(self, job: str, to: str, body: str, context: ToolContext) -> str:

@@ -14,6 +14,7 @@ from adk_core import (
 )
 from tests.mixed.together.record import describe_rewind, label_of
 from tests.mixed.together.team import page_of
+from tests.plugins.chat_ui.clients import Exchange
 
 
 class User:
@@ -59,6 +60,11 @@ class User:
                 self.notes.add("always", label, detail)
         return decisions
 
+    def wants_rewind(self):
+        """People go back most often after a run that was cut off."""
+        was_cut_off = any(self.notes.of(kind, self.notes.run - 1) for kind in ("kill", "cancel", "stop"))
+        return self.rng.random() < (0.45 if was_cut_off else 0.15)
+
     def plan_rewind(self, chat, key):
         self.notes.add("rewind", key, describe_rewind(chat, key))
 
@@ -77,7 +83,7 @@ class LibraryUser(User):
             self.chat = await Conversation.open(store, whole.id, recent=source == "recent")
         chat, way = self.chat, rng.choice((self.run, self.stream, self.stream))
         notes.add("way", way.__name__)
-        if whole.entries and rng.random() < 0.2:
+        if whole.entries and self.wants_rewind():
             await self.rewind(chat, whole)
         has_prompt = not chat.entries or rng.random() < (0.12 if chat.pending else 0.75)
         task = asyncio.create_task(way(self.write_prompt() if has_prompt else None, chat, self.decide(chat)))
@@ -98,8 +104,9 @@ class LibraryUser(User):
         rng = self.rng
         places = [entry for entry in whole.entries if isinstance(entry, Message) and entry.role == "user"][-3:]
         if rng.random() < 0.5:
-            is_recorded = self.session.is_recorded
-            places = [entry for entry in whole.entries if not (is_recorded and isinstance(entry, ToolResult))][-12:]
+            places = [entry for entry in whole.entries if not isinstance(entry, ToolResult)][-12:]
+            if not self.session.is_recorded and rng.random() < 0.7:
+                places = [entry for entry in whole.entries if isinstance(entry, ToolResult)][-6:] or places
         self.plan_rewind(whole, key := rng.choice(places).key)
         await chat.rewind(before=key)
         self.notes.add("rewound", key)
@@ -112,8 +119,7 @@ class LibraryUser(User):
 
     async def stream(self, prompt, chat, decisions):
         """Read a stream, and perhaps leave it in the middle of a text."""
-        can_leave = not self.session.is_recorded
-        deltas_left = self.rng.randrange(1, 20) if can_leave and self.rng.random() < 0.2 else -1
+        deltas_left = self.rng.randrange(1, 12) if self.rng.random() < 0.25 else -1
         arguments = {"conversation": chat, "decisions": decisions, "deps": self.notes.name, "keep_text": True}
         async with self.session.agent.stream(prompt, **arguments) as events:
             async for event in events:
@@ -130,36 +136,32 @@ class BrowserUser(User):
     async def act(self, chat):
         rng, notes = self.rng, self.notes
         notes.add("way", "chat UI")
-        request = self.write_request(chat)
+        name, request = chat.id.partition("/")[2], self.write_request(chat)
         worker, other = rng.choice(self.session.apps), rng.choice(self.session.apps)
         stops, is_over = [], False
 
         def stop():
             if not is_over:
-                stops.append(asyncio.create_task(self.post(other, f"/ai-sdk/{self.chat_name}/stop", {})))
+                stops.append(Exchange(other, "POST", f"/ai-sdk/{name}/stop", user=notes.name))
 
         self.may_interrupt(stop)
         try:
-            events = await self.post(worker, "/ai-sdk", {"id": self.chat_name, **request})
+            reply = await Exchange(worker, "POST", "/ai-sdk", {"id": name, **request}, user=notes.name)
         finally:
             is_over = True
-            answers = await asyncio.gather(*stops)
-        for event in events:
-            if event["type"] == "text-delta":
-                notes.add("shown", event["delta"])
-        if errors := [event["errorText"] for event in events if event["type"] == "error"]:
-            return errors[0]
-        if notes.of("prompt", notes.run):
-            notes.add("prompt accepted")
-        if answers == [[{"stopped": True}]]:
+            stops = [await each for each in stops]
+        for event in reply.of_type("text-delta"):
+            notes.add("shown", event["delta"])
+        if failed := [each for each in (reply, *stops) if each.status != 200]:
+            return failed[0].body.decode()  # A run that fails before its first event has no stream.
+        notes.add("prompt accepted")
+        if errors := reply.of_type("error"):
+            return errors[0]["errorText"]
+        if stops and stops[0].json["stopped"]:
             notes.add("stop", "on the same worker" if other is worker else "on another worker")
             return "stopped"
         notes.add("accepted")
-        return "waiting" if events[-1].get("finishReason") == "tool-calls" else "answered"
-
-    @property
-    def chat_name(self):
-        return self.notes.chat_id.partition("/")[2]
+        return "waiting" if reply.events[-1].get("finishReason") == "tool-calls" else "answered"
 
     def write_request(self, chat):
         """Return the body for decisions, an edit, a regeneration or a new message."""
@@ -168,7 +170,7 @@ class BrowserUser(User):
             parts = [_to_part(call, decisions[call.key]) for call in chat.pending if call.key in decisions]
             return {"trigger": "submit-message", "messages": [{"id": "reply", "role": "assistant", "parts": parts}]}
         prompts = [entry for entry in chat.entries if isinstance(entry, Message) and label_of(entry)]
-        if not prompts or rng.random() < 0.7:
+        if not prompts or not self.wants_rewind():
             return {"trigger": "submit-message", "messages": [_to_message(f"m{self.notes.run}", self.write_prompt())]}
         if rng.random() < 0.5:
             prompt = rng.choice(prompts[-2:])
@@ -180,24 +182,6 @@ class BrowserUser(User):
         self.notes.add("regenerating", label_of(prompts[-1]))
         message = _to_message(prompts[-1].metadata["chat_ui"]["id"], prompts[-1].text)
         return {"trigger": "regenerate-message", "messages": [message]}
-
-    async def post(self, app, path, body):
-        """Post `body` to the ASGI app, and return the JSON values in its response."""
-        headers = [(b"content-type", b"application/json"), (b"x-user", self.notes.name.encode())]
-        scope = {"type": "http", "method": "POST", "path": path, "headers": headers, "query_string": b""}
-        incoming, sent = asyncio.Queue(), []
-        incoming.put_nowait({"type": "http.request", "body": json.dumps(body).encode()})
-
-        async def send(message):
-            sent.append(message)
-
-        await app(scope, incoming.get, send)
-        text = b"".join(each.get("body", b"") for each in sent).decode()
-        if sent[0]["status"] == 500:
-            return [{"type": "error", "errorText": text}]
-        assert sent[0]["status"] == 200, (path, sent[0]["status"], text)
-        lines = [line.removeprefix("data: ") for line in text.splitlines()]
-        return [json.loads(line) for line in lines if line.startswith("{")]
 
 
 def _to_message(message_id, text):
