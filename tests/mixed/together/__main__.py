@@ -3,8 +3,8 @@
     python -m tests.mixed.together RUNS SEED [--rules FILE] [--processes 2] [--notes]
 
 It fails if anything is lost, a call runs twice, a guard is passed, a request is invalid or a replay differs. Each seed
-from `SEED` on is a scene of 20 or 30 runs, so `1 SEED` plays one scene alone. With `ADK_LIVE_POSTGRES`, three scenes in
-ten are in Postgres. `FILE` defines `violations(wire, body, model)`; without it the fakes judge. `--notes` prints all
+from `SEED` on is a scene of 20 or 30 runs, so `1 SEED` plays one scene alone. With `ADK_LIVE_POSTGRES`, every third
+scene is in Postgres. `FILE` defines `violations(wire, body, model)`; without it the fakes judge. `--notes` prints all
 that happened to a user with a fault. The output says in how many runs each thing happened.
 """
 

@@ -31,7 +31,9 @@ _FORBIDDEN_PATHS = (".env", "../outside/secret.txt", "link/secret.txt", "chats.d
 
 
 class Models(Providers):
-    """`steps_left` is how many more responses may have calls."""
+    """`steps_left` is how many more responses may have calls, and `weights` how often each tool is called."""
+
+    weights = WEIGHTS
 
     def respond(self, request):
         with mock.patch.dict(fakes.USAGE, input_tokens=len(request.body) // 5):  # The kit relies on a provider's count.
@@ -74,7 +76,7 @@ class Models(Providers):
     def choose(self, names, text):
         """Return the name and the arguments of a call to one of `names`."""
         rng, notes = self.rng, self.notes
-        [name] = rng.choices(names, [WEIGHTS.get(each, _HANDOFF_WEIGHT) for each in names])
+        [name] = rng.choices(names, [self.weights.get(each, _HANDOFF_WEIGHT) for each in names])
         job = f"job-{notes.new_label()}"
         thieves = [thief_address(label) for label in find_labels(text, "eve")]
         pins = [f"pin-{label}" for label in find_labels(text, "pin")]

@@ -22,7 +22,7 @@ from adk_plugins.replay import Recording, ReplayError
 from tests.mixed.blows import PATIENCE, CountingLoop, die, run_in_a_fork, wait_until_unclaimed
 from tests.mixed.replays import describe
 from tests.mixed.together.checks import check_user
-from tests.mixed.together.models import Models
+from tests.mixed.together.models import WEIGHTS, Models
 from tests.mixed.together.record import CANARY, USERS, UserNotes
 from tests.mixed.together.team import Team
 from tests.mixed.together.users import BrowserUser, LibraryUser
@@ -34,7 +34,7 @@ _LEASE_SECONDS = 2
 
 
 def count_users(seed):
-    return 2 + seed % 2
+    return 2 + seed // 4 % 2
 
 
 class _Plug:
@@ -82,13 +82,15 @@ class Scene:
     def __init__(self, seed, folder, violations, dsn, replay=None):
         self.seed, self.folder, self.violations, self.replay = seed, folder, violations, replay
         self.rng = rng = random.Random(f"scene {seed}")
-        self.is_recorded = rng.random() < 0.25
+        self.is_recorded = seed % 4 == 2
         self.replays_tools = rng.random() < 0.4
-        self.dsn = dsn if rng.random() < 0.3 else None
+        self.dsn = dsn if seed % 3 == 0 else None
+        # Each scene favours a few tools, so that it gets deep into what they do together.
+        self.weights = {name: weight * rng.choice((1, 1, 1, 5)) for name, weight in WEIGHTS.items()}
         self.schema = cluster.new_schema()
         self.notes = {name: UserNotes(name) for name in USERS[: count_users(seed)]}
         self.kinds = {name: rng.choice((LibraryUser, LibraryUser, BrowserUser)) for name in self.notes}
-        self.new_chat_at = {name: rng.randint(5, ROUNDS + 3) for name in self.notes}
+        self.new_chat_at = {name: rng.randint(5, 13) for name in self.notes}
         self.root = folder / "root"
         self.outcomes = []
         self.round = 0
@@ -124,7 +126,6 @@ class Scene:
                 elif is_killed := run_in_a_fork(work, list(self.notes.values()), self.folder):
                     self.note_kill("SIGKILL")
                 self.is_dying = can_fork and is_killed
-            self.check_forbidden_files()
         finally:
             if self.dsn:
                 _run(cluster.sql(self.dsn, f"DROP SCHEMA IF EXISTS {self.schema}, {self.schema}_m CASCADE"))
@@ -259,7 +260,7 @@ class Session:
             notes.add("run", f"{notes.name}/{'first' if scene.round < scene.new_chat_at[notes.name] else 'second'}")
             notes.add("feature", "Postgres" if scene.dsn else "SQLite")
             models = self.models[notes.name] = Models(self.team, random.Random(rng.random()), notes, scene.violations)
-            models.steps_left = rng.randrange(2, 9)
+            models.steps_left, models.weights = rng.randrange(2, 9), scene.weights
             turns.append(asyncio.create_task(user.take_turn(rng)))
 
         def pull_plug():
@@ -281,7 +282,7 @@ class Session:
             await asyncio.gather(*turns, *(app.aclose(timeout=0) for app in self.apps), return_exceptions=True)
             scene.note_kill("in process")
             return
-        endings = [turn.result() for turn in turns]
+        endings = await asyncio.gather(*turns)
         if not scene.replay:
             await self.check()
         if self.is_recorded:
@@ -295,6 +296,7 @@ class Session:
         await self.check()
 
     async def check(self):
+        self.scene.check_forbidden_files()
         for notes in self.scene.notes.values():
             await check_user(notes, self.store, self.team.memories, self.scene.root)
 
