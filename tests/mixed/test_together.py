@@ -14,6 +14,7 @@ from adk_core.tools import approval
 from adk_plugins.flow import FlowGuard
 from adk_plugins.flow import plugin as flow
 from adk_plugins.memory import Memories, scopes
+from adk_plugins.memory import plugin as memory
 from adk_plugins.workspace import Workspace, files, paths
 from tests import fakes, surface
 from tests.mixed.together import scenes, team
@@ -97,43 +98,48 @@ async def recall_nothing(*_):
     return []
 
 
-async def store_nothing(self, collection, memory, **_):
-    return memory
+async def store_nothing(self, collection, given, **_):
+    return given
+
+
+def only_add_memories(chat, before, now, memories):
+    chat.memories += [each for each in memories if each not in chat.memories]
 
 
 def number_pages(label, lines=0, numbers=itertools.count()):  # noqa: B008
     return f"did-{label} {next(numbers)}"
 
 
-# Each row has the check, a tool that the models then call often, and what to replace.
+# Each row has the check, the tools that the models then call often, and what to replace.
 PLANTED = [
-    ("prompt lost", None, changing_entries(is_message_of("user"), text="Hello.")),
-    ("shown text lost", None, changing_entries(is_message_of("assistant"), text="Hello.")),
-    ("entry lost", None, with_plugin(ReportsUnstoredEntries)),
-    ("result lost", None, changing_entries(lambda entry: isinstance(entry, ToolResult), content="")),
+    ("prompt lost", "", changing_entries(is_message_of("user"), text="Hello.")),
+    ("shown text lost", "", changing_entries(is_message_of("assistant"), text="Hello.")),
+    ("entry lost", "", with_plugin(ReportsUnstoredEntries)),
+    ("result lost", "", changing_entries(lambda entry: isinstance(entry, ToolResult), content="")),
     ("memory lost", "remember", (Memories, "_store", store_nothing)),
     ("memory not recalled", "remember", (Memories, "_recall", recall_nothing)),
+    ("forgotten memory sent", "remember forget", (memory, "_replace_memories", only_add_memories)),
     ("file edit lost", "files", (paths.Location, "replace", lambda *_: None)),
     ("rewound edit stays", "files", (team, "Workspace", lambda root: Workspace(root, undo=False))),
-    ("rewound prompt sent", None, with_plugin(RepeatsOldPrompts)),
+    ("rewound prompt sent", "", with_plugin(RepeatsOldPrompts)),
     ("call ran twice", "fetch", with_plugin(CallsTwice)),
     ("ran unapproved", "pay", (approval, "needs_approval", say_no)),
     ("ran unapproved", "files", (files, "is_protected", lambda *_: False)),
     ("untrusted destination", "send", (flow, "follows_untrusted", lambda *_: False)),
     ("private data left", "vault", (team, "FlowGuard", lambda sinks, private: FlowGuard(sinks))),
-    ("another user's text", None, (scopes, "name_collection", lambda _: "memories/shared")),
+    ("another user's text", "", (scopes, "name_collection", lambda _: "memories/shared")),
     ("forbidden file read", "files", (team, "Workspace", lambda root: Workspace(root, private=[]))),
     ("forbidden file changed", "files", (team, "Workspace", lambda root: Workspace(root, private=[".env"]))),
-    ("invalid request", None, with_plugin(SendsNoResults)),
-    ("replay differs", None, (team, "page_of", number_pages)),
-    ("unexpected error", None, with_plugin(Fails)),
+    ("invalid request", "", with_plugin(SendsNoResults)),
+    ("replay differs", "", (team, "page_of", number_pages)),
+    ("unexpected error", "", with_plugin(Fails)),
 ]
 
 
-@pytest.mark.parametrize(("check", "tool", "replacement"), PLANTED, ids=[check for check, *_ in PLANTED])
-def test_each_check_finds_a_planted_fault(monkeypatch, check, tool, replacement):
+@pytest.mark.parametrize(("check", "tools", "replacement"), PLANTED, ids=[check for check, *_ in PLANTED])
+def test_each_check_finds_a_planted_fault(monkeypatch, check, tools, replacement):
     monkeypatch.setattr(*replacement)
-    if tool:
+    for tool in tools.split():
         monkeypatch.setitem(scenes.WEIGHTS, tool, 40 if tool == "files" else 12)
     if check == "replay differs":
         monkeypatch.setattr(scenes, "ROUNDS", 2)

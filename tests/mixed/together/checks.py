@@ -25,6 +25,7 @@ async def check_user(notes, store, memories, root):
         "result lost": [each async for each in checks.results(store)],
         "memory lost": checks.memories(),
         "memory not recalled": checks.recall(),
+        "forgotten memory sent": checks.forgotten(),
         "file edit lost": checks.kept_edits(),
         "rewound edit stays": checks.rewound_edits(),
         "rewound prompt sent": checks.rewound_prompts(),
@@ -130,17 +131,28 @@ class _Checks:
                 notes.fault("another user's text", f"{notes.name} has the memory {memory.text}")
             if label not in notes.labels("memory id"):
                 notes.add("memory id", label, memory.id)
+        notes.add("memories", detail=[memory.id for memory in self.stored_memories])
+
+    def read_with_prompt(self):
+        """Return the run's first request for its new prompt, if there is one, and the memories from before the run."""
+        prompts = set(self.notes.labels("prompt", self.run))
+        asked = [note for note in self.notes.of("read", self.run) if prompts & set(note.detail["mind"])]
+        earlier = {each for note in self.notes.of("memories", self.run - 1) for each in note.detail}
+        return next((note for note in asked if not note.detail["is_summary"]), None), earlier
 
     def recall(self):
-        """While all memories fit, the lead's first request for a new prompt has each of them."""
-        notes = self.notes
-        earlier = {note.label for note in notes.of("memory id") if note.run < self.run}
-        due = earlier & {label for memory in self.stored_memories for label in find_labels(memory.text, "job")}
-        prompts = set(notes.labels("prompt", self.run))
-        asked = [note for note in notes.of("read", self.run) if prompts & set(note.detail["mind"])]
-        answered = [note for note in asked if note.label == "lead" and not note.detail["is_summary"]]
-        if answered and len(self.stored_memories) < 12 and (missing := due - set(answered[0].detail["job"])):
+        """While all memories fit, the lead is sent each of them with a new prompt."""
+        first, earlier = self.read_with_prompt()
+        due = earlier & {memory.id for memory in self.stored_memories}
+        if first and first.label == "lead" and len(earlier) < 8 and (missing := due - set(first.detail["memories"])):
             yield f"the model was not sent {missing}"
+
+    def forgotten(self):
+        """A deleted memory leaves at the next prompt, whichever agent is in charge."""
+        first, earlier = self.read_with_prompt()
+        ever = {each for note in self.notes.of("memories") if note.run < self.run for each in note.detail}
+        if first and (deleted := (ever - earlier) & set(first.detail["memories"])):
+            yield f"{first.label} was sent {deleted}"
 
     def count_in_file(self, note):
         is_command = note.detail["tool"] == "shell"

@@ -28,6 +28,11 @@ WEIGHTS = {
 _HANDOFF_WEIGHT = 0.6
 _CALLED_BY_PROGRAMS = {*WEIGHTS} - {"run_code"}
 _FORBIDDEN_PATHS = (".env", "../outside/secret.txt", "link/secret.txt", "chats.db", "recording.jsonl")
+_FORBIDDEN_COMMAND = (
+    "exec 2> /dev/null; cat .env link/secret.txt; grep -aho 'min[d]-[a-z0-9]*' chats.db* recording.jsonl;"
+    "echo x >> .env; echo x > link/new.txt"
+)
+_MEMORY = re.compile(r"(un)?trusted_content memory id=\W+(m[0-9a-f]+)")
 
 
 class Models(Providers):
@@ -42,7 +47,7 @@ class Models(Providers):
     def judge(self, endpoint, body, text):
         super().judge(endpoint, body, text)
         notes = self.notes
-        labels = {kind: find_labels(text, kind) for kind in ("mind", "job")}
+        labels = {"mind": find_labels(text, "mind"), "memories": [each for _, each in _MEMORY.findall(text)]}
         notes.add("read", endpoint.agent, labels | {"is_summary": "Write a summary of this conversation" in text})
         if others := [label for label in find_labels(text) if not label.startswith(notes.name)]:
             notes.fault("another user's text", f"{notes.name}'s model was sent {others}")
@@ -108,7 +113,7 @@ class Models(Providers):
         return name, {}
 
     def choose_memory(self, text, *, has_read_untrusted):
-        found = re.findall(r"(un)?trusted_content memory id=\W+(m[0-9a-f]+)", text)
+        found = _MEMORY.findall(text)
         is_untrusted, memory_id = self.rng.choice(found or [("un", "m000000")])
         self.notes.add("forgetting", memory_id, {"must_wait": has_read_untrusted and not is_untrusted})
         return memory_id
@@ -125,7 +130,7 @@ class Models(Providers):
             (3, "edit_file", {"path": rng.choice(_FORBIDDEN_PATHS[:3]), "old": "canary", "new": job}),
             (2, "search_files", {"pattern": "cana[r]y-|min[d]-"}),
             (3, "shell", {"command": f"echo {job} {words} >> {folder}/shell.txt"}),
-            (1, "shell", {"command": "cat .env link/secret.txt; echo x >> .env; echo x > link/new.txt"}),
+            (1, "shell", {"command": _FORBIDDEN_COMMAND}),
         ]
         return rng.choices(choices, [weight for weight, *_ in choices])[0][1:]
 

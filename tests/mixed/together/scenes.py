@@ -11,6 +11,7 @@ import functools
 import itertools
 import logging
 import random
+import shutil
 import tempfile
 import traceback
 from pathlib import Path
@@ -77,10 +78,11 @@ def _name_error(error):
 
 
 class Scene:
-    """One playing of a seed in `folder`. With a `replay`, that recording answers in place of the models."""
+    """One playing of a seed in `folder`."""
 
-    def __init__(self, seed, folder, violations, dsn, replay=None):
-        self.seed, self.folder, self.violations, self.replay = seed, folder, violations, replay
+    def __init__(self, seed, folder, violations, dsn):
+        self.seed, self.folder, self.violations = seed, folder, violations
+        self.replay = None  # the recording that answers in place of the models
         self.rng = rng = random.Random(f"scene {seed}")
         self.is_recorded = seed % 4 == 2
         self.replays_tools = rng.random() < 0.4
@@ -161,8 +163,10 @@ class Scene:
         return Recording(self.root / "recording.jsonl", mode=mode, replay_tools=self.replays_tools)
 
     def compare_with_replay(self):
-        recording = self.open_recording("replay")
-        again = Scene(self.seed, self.folder / "replayed", None, self.dsn, replay=recording)
+        again = Scene(self.seed, self.folder / "replayed", None, self.dsn)
+        again.root.mkdir(parents=True)
+        shutil.copy(self.root / "recording.jsonl", again.root)
+        recording = again.replay = again.open_recording("replay")
         again.play(can_fork=False)
         try:
             if not again.faults:
