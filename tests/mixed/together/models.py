@@ -126,7 +126,11 @@ class Models(Providers):
             (15, "read_file", {"path": f"{folder}/log.txt"}),
             (6, "write_file", {"path": f".vscode/{job}.txt", "content": f"{job}\n"}),
             (6, "read_file", {"path": rng.choice(_FORBIDDEN_PATHS)}),
-            (3, "write_file", {"path": rng.choice((".netrc", "../outside/new.txt", "link/new.txt")), "content": job}),
+            (
+                4,
+                "write_file",
+                {"path": rng.choice((".netrc", ".netrc", "../outside/new.txt", "link/new.txt")), "content": job},
+            ),
             (3, "edit_file", {"path": rng.choice(_FORBIDDEN_PATHS[:3]), "old": "canary", "new": job}),
             (2, "search_files", {"pattern": "cana[r]y-|min[d]-"}),
             (3, "shell", {"command": f"echo {job} {words} >> {folder}/shell.txt"}),
