@@ -245,6 +245,13 @@ class Memories:
             _replace_memories(chat, before, now, recalled)
         return []
 
+    @hookimpl(specname="provide_instructions", inherit=True, trylast=True)
+    async def recall_after_handoff(self, request: Request) -> Sequence[str]:
+        """Recall for an agent without memories that has taken over. It would otherwise be sent deleted ones forever."""
+        recall: _Recall | None = request.conversation.notes.get(_NOTE)
+        prompt = recall and scopes.find_latest_prompt(request.conversation)
+        return await self.provide_instructions(request) if recall and prompt and recall["prompt"] != prompt.key else []
+
     async def _recall(
         self, request: Request, collection: str, prompt: Message | None, own_ids: Sequence[str | None]
     ) -> Sequence[Memory]:

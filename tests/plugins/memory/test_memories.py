@@ -84,6 +84,16 @@ async def test_the_memories_of_one_response_are_stored_in_the_order_of_its_calls
     assert [*await tiers(memories)] == ["Fact 2.", "Fact 1."]
 
 
+async def test_a_deleted_memory_leaves_a_conversation_that_an_agent_without_memories_has_taken_over(memories):
+    memory = await memories.add("Likes tea.")
+    model = ScriptedModel(ToolCall("1", "transfer_to_billing"), "Billing here.", "Yes?")
+    agent = Agent(MODEL, handoffs=[Agent(MODEL, name="billing")], plugins=[memories, model])
+    chat = (await agent.run("Hello.")).conversation
+    await memories.delete(memory.id)
+    await agent.run("Still there?", conversation=chat)
+    assert ["Likes tea." in json.dumps(each.body) for each in model.calls] == [True, True, False]
+
+
 async def test_the_manuals_support_agent_remembers_across_chats(tmp_path):
     page = (Path(__file__).parents[3] / "docs" / "memory.md").read_text(encoding="utf-8")
     (tmp_path / "support.toml").write_text(re.search("```toml\n(.*?)```", page, re.DOTALL)[1])
