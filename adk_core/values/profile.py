@@ -128,6 +128,10 @@ class ModelProfile:
     no vocabulary is downloaded."""
     default_context: _Size | None = None
     """The `num_ctx` in an Ollama model's Modelfile. The battery never asks for a smaller context."""
+    repeat_penalty: float | None = None
+    """The `repeat_penalty` that `ollama` sends with tools or a schema, unless you set the option. It is 1, which is no
+    penalty, if the model's Modelfile names none. Some releases of Ollama apply 1.1 to such a model, which makes it
+    alter the paths and text that it should copy into a call."""
     cuts_long_input: bool = False
     """Whether the server may silently drop input that does not fit. A count of input tokens that is far too low is then
     an error, also for embeddings."""

@@ -73,6 +73,8 @@ async def build_input(request: Request, entries: Sequence[Entry]) -> RenderedReq
         body["format"] = schema
     body = merge_fields(body | options_that_are_set(request, ("think", "keep_alive")), portable_fields(request))
     body["options"] = rename_options(request, MODEL_OPTIONS)
+    if (request.tools or schema) and request.profile.repeat_penalty is not None:
+        body["options"].setdefault("repeat_penalty", request.profile.repeat_penalty)
     body["options"]["num_ctx"] = choose_context_size(request, body)
     # By default Ollama drops the oldest messages of a long request, and the oldest tokens during a long answer.
     return finish_request(request, body | {"stream": request.options.stream, "truncate": False, "shift": False})

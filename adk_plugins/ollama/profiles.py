@@ -58,8 +58,11 @@ def _read_facts(shown: Json) -> dict[str, Any]:
     architecture = field_at(shown, "model_info", "general.architecture")
     if window := usage_number(shown, "model_info", f"{architecture}.context_length"):
         facts["context_window"] = window
-    if configured := re.search(r"^num_ctx\s+([1-9]\d{0,8})\s*$", str(shown.get("parameters")), re.MULTILINE):
+    parameters = str(shown.get("parameters"))
+    if configured := re.search(r"^num_ctx\s+([1-9]\d{0,8})\s*$", parameters, re.MULTILINE):
         facts["default_context"] = int(configured[1])
+    if not re.search(r"^repeat_penalty\s", parameters, re.MULTILINE):
+        facts["repeat_penalty"] = 1.0
     if isinstance(capabilities := shown.get("capabilities"), list):
         facts["tools_as_text"] = "tools" not in capabilities
         if "thinking" not in capabilities:

@@ -288,6 +288,23 @@ async def test_a_context_that_the_user_configured_is_respected(local, server, mo
     assert context_sizes(server) == [12_000, 9000, 2000]
 
 
+@pytest.mark.parametrize(
+    ("parameters", "arguments", "sent"),
+    [
+        ("", {"tools": [stock]}, 1),
+        ("", {}, None),
+        ("top_k    20\nrepeat_penalty    1.05", {"tools": [stock]}, None),
+        ("", {"tools": [stock], "options": {"repeat_penalty": 1.2}}, 1.2),
+        ("", {"tools": [stock], "options": {"extra_body": {"options": {"repeat_penalty": 1.3}}}}, 1.3),
+    ],
+)
+async def test_ollamas_own_repeat_penalty_is_off_for_calls_unless_someone_chose_it(
+    local, server, parameters, arguments, sent
+):
+    await local("ollama", answer=ollama.shown("tools", parameters=parameters), **arguments).run("Hi.")
+    assert chats(server)[-1]["options"].get("repeat_penalty") == sent
+
+
 async def test_ollama_gets_its_thinking_back(local, server):
     await local("ollama", ollama.reply("", CALL, reasoning="Hm.", stream=True), tools=[stock]).run("How many?")
     assert chats(server)[1]["messages"][1]["thinking"] == "Hm."
