@@ -1,7 +1,8 @@
 """Finds the text that an edit replaces, and computes the changed file.
 
-- `old` must fit exactly one place, as the file has it or as the model was shown it. Only if it fits nowhere are the
-  additions of the tools' results removed, and trailing spaces ignored. Any other difference is a miss.
+- `old` must fit exactly one place, unless all are asked for, as the file has it or as the model was shown it. Only if
+  it fits nowhere are the additions of the tools' results removed, and trailing spaces ignored. Any other difference is
+  a miss.
 - A line that `old` and `new` share keeps its bytes and its line ending.
 """
 
@@ -10,15 +11,25 @@ import difflib
 import heapq
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
-from adk_plugins.workspace.escapes import Markers, Unescaper, as_shown, find_references, has_reference, mark_invalid
+from adk_plugins.workspace.escapes import (
+    LOOKAHEAD,
+    Markers,
+    Unescaper,
+    as_shown,
+    find_references,
+    has_reference,
+    mark_invalid,
+)
 from adk_plugins.workspace.pages import without_footer
-from adk_plugins.workspace.paths import FileError
+from adk_plugins.workspace.paths import MAX_FILE_BYTES, FileError
 from adk_plugins.workspace.search import without_match_labels
 from adk_plugins.workspace.text import TextFile, with_lf
 
-_MAX_MATCHES = 6
+_LISTED_MATCHES = 6
+_LISTED_CHARACTERS = 100
+_MAX_REPLACEMENTS = 1000
 _MAX_DIFF_WORK = 4_000_000  # pairs of equal lines, since `difflib` is quadratic in them
 _NEAREST_LINES = 20
 _NEAREST_CHARACTERS = 1500
@@ -27,23 +38,42 @@ _MIN_SIMILARITY = 0.25
 _Span = tuple[int, int]
 
 
-def edit(file: TextFile, old: str, new: str, history: Iterable[str], markers: Markers) -> TextFile:
+class AmbiguousError(FileError):
+    """`old` matches several places. The message shows their lines, so that the model can choose."""
+
+    def __init__(self, text: str, spans: Sequence[_Span]) -> None:
+        lines = {text.count("\n", 0, start) + 1: _line_at(text, start) for start, _ in spans[:_LISTED_MATCHES]}
+        shown = "\n".join(lines.values())
+        super().__init__(
+            f"Nothing was changed. `old` matches several places (lines {', '.join(map(str, lines))}):\n{shown}\n"
+            "To change one, put its whole line or more in `old` and `new`. "
+            "To change all, repeat the call with replace_all=true."
+        )
+
+
+def _line_at(text: str, position: int) -> str:
+    """Return the line that contains `position`, or the part of a long line around it."""
+    before = text[max(position - _LISTED_CHARACTERS, 0) : position].rpartition("\n")[2]
+    return before + text[position : position + _LISTED_CHARACTERS].partition("\n")[0]
+
+
+def edit(
+    file: TextFile, old: str, new: str, history: Iterable[str], markers: Markers, *, replace_all: bool = False
+) -> TextFile:
     """Return `file` with `new` in place of `old`. `history` has the texts that the model has read, newest first."""
     old, new = with_lf(old), with_lf(new)
     if not old and file.text:
-        raise FileError("`old` is empty. To insert text, put a neighbouring line in both `old` and `new`.")
+        raise FileError("`old` is empty. To add text at the end, call write_file with append=true.")
     if old == new:
         raise FileError("`old` and `new` are the same. Put the changed text in `new`.")
     for wanted, replacement, pattern in _readings(file.text, old, new, markers):
-        spans = _find(file.text, wanted, pattern, markers)
-        if len(spans) == 1:
-            unescaper = Unescaper(file.text, history, markers, wanted)
-            return _replace(file, spans[0], wanted, replacement, unescaper)
+        spans = _find(file.text, wanted, pattern, markers, _MAX_REPLACEMENTS + 1 if replace_all else _LISTED_MATCHES)
+        if len(spans) > _MAX_REPLACEMENTS or len(spans) * len(replacement) > MAX_FILE_BYTES:
+            raise FileError("`old` matches too many places. Use a command such as sed.")
+        if len(spans) == 1 or (spans and replace_all):
+            return _replace(file, spans, wanted, replacement, Unescaper(file.text, history, markers, wanted))
         if spans:
-            lines = ", ".join(dict.fromkeys(str(file.text.count("\n", 0, start) + 1) for start, _ in spans))
-            raise FileError(
-                f"`old` matches several places (lines {lines}). Add a neighbouring line to `old` and `new`."
-            )
+            raise AmbiguousError(file.text, spans)
     if nearest := _find_nearest(file.text, old):
         raise FileError(f"`old` is not in the file. Copy it exactly. The nearest text is {nearest}")
     raise FileError("`old` is not in the file. Call read_file, and copy `old` from it exactly.")
@@ -58,7 +88,14 @@ def overwrite(file: TextFile, content: str, history: Iterable[str], markers: Mar
         text = unescaper.unescape(content, file.text)
         return file.with_text(text, ["\n"] * text.count("\n"))
     shown = as_shown(file.text, markers) if has_reference(content) else file.text
-    return _replace(file, (0, len(file.text)), shown, content, unescaper)
+    return _replace(file, [(0, len(file.text))], shown, content, unescaper)
+
+
+def append(file: TextFile, content: str, history: Iterable[str], markers: Markers) -> TextFile:
+    """Return `file` with `content` after its last line."""
+    separator = "\n" if file.text and content and "\n" not in (file.text[-1], content[0]) else ""
+    end = len(file.text)
+    return _replace(file, [(end, end)], "", separator + with_lf(content), Unescaper(file.text, history, markers))
 
 
 def _readings(text: str, old: str, new: str, markers: Markers) -> Iterator[tuple[str, str, str]]:
@@ -82,14 +119,14 @@ def _ignoring_trailing_spaces(old: str) -> str:
     return r"(?<![ \t])" * pattern.startswith("[") + pattern
 
 
-def _find(text: str, old: str, pattern: str, markers: Markers) -> list[_Span]:
-    """Return the first few spans of `text` that match `pattern`, as they are or as they were shown."""
+def _find(text: str, old: str, pattern: str, markers: Markers, limit: int) -> list[_Span]:
+    """Return about the first `limit` spans of `text` that match `pattern`, as they are or as they were shown."""
     compiled = re.compile(pattern)
-    spans = set(itertools.islice(_overlapping(compiled, text), _MAX_MATCHES))
+    spans = set(itertools.islice(_overlapping(compiled, text), limit))
     if has_reference(old):
         for shown in {mark_invalid(text), as_shown(text, markers), as_shown(text, None)} - {text}:
             escapes = [each for each in find_references(text, shown) if len(each.original) == 1]
-            for span in itertools.islice(_overlapping(compiled, shown), _MAX_MATCHES):
+            for span in itertools.islice(_overlapping(compiled, shown), limit):
                 if not any(each.start < edge < each.end for each in escapes for edge in span):
                     start, end = (
                         at - sum(each.end - each.start - 1 for each in escapes if each.end <= at) for at in span
@@ -105,28 +142,37 @@ def _overlapping(pattern: re.Pattern[str], text: str) -> Iterator[_Span]:
         position = found.start() + 1
 
 
-def _replace(file: TextFile, span: _Span, old: str, new: str, unescaper: Unescaper) -> TextFile:
-    """Return `file` with `new` in `span`. `old` is the model's copy of that span, and has as many lines."""
-    start, end = span
-    originals, new_lines = file.text[start:end].split("\n"), new.split("\n")
-    first = file.text.count("\n", 0, start)
-    following = first + len(originals) - 1
-    # The last of the lines is not complete, so its ending is used only if it stops being the last.
-    ends = [*file.line_ends[first : following + 1], file.usual_line_end()][: len(originals)]
-    lines: list[str] = []
+def _replace(file: TextFile, spans: Sequence[_Span], old: str, new: str, unescaper: Unescaper) -> TextFile:
+    """Return `file` with `new` in each of `spans`, except one that overlaps the span before it.
+
+    `old` is the model's copy of a span, and has as many lines.
+    """
+    new_lines = new.split("\n")
+    ranges = list(_compare(old.split("\n"), new_lines))
+    all_ends = [*file.line_ends, file.usual_line_end()]
+    pieces: list[str] = []
     line_ends: list[str] = []
-    for is_equal, i, i_end, j, j_end in _compare(old.split("\n"), new_lines):
-        if is_equal:
-            lines += originals[i:i_end]
-            line_ends += ends[i:i_end]
-        elif j < j_end:
-            rest = file.text[end:].partition("\n")[0] if j_end == len(new_lines) else ""
-            lines.append(unescaper.unescape("\n".join(new_lines[j:j_end]), "\n".join(originals[i:i_end]), rest))
-            line_ends += [ends[max(min(i + offset, i_end - 1), 0)] for offset in range(j_end - j)]
-    return file.with_text(
-        file.text[:start] + "\n".join(lines) + file.text[end:],
-        [*file.line_ends[:first], *line_ends[:-1], *file.line_ends[following:]],
-    )
+    position = line = 0
+    for start, end in spans:
+        if start < position:
+            continue
+        first = line + file.text.count("\n", position, start)
+        pieces.append(file.text[position:start])
+        line_ends += all_ends[line:first]
+        originals = file.text[start:end].split("\n")
+        lines: list[str] = []
+        for is_equal, i, i_end, j, j_end in ranges:
+            if is_equal:
+                lines += originals[i:i_end]
+                line_ends += all_ends[first + i : first + i_end]
+            elif j < j_end:
+                rest = file.text[end : end + LOOKAHEAD].partition("\n")[0] if j_end == len(new_lines) else ""
+                lines.append(unescaper.unescape("\n".join(new_lines[j:j_end]), "\n".join(originals[i:i_end]), rest))
+                line_ends += [all_ends[first + max(min(i + offset, i_end - 1), 0)] for offset in range(j_end - j)]
+        pieces.append("\n".join(lines))
+        line_ends.pop()  # The last of the lines goes on after the span, and keeps the ending that it has there.
+        position, line = end, first + len(originals) - 1
+    return file.with_text("".join([*pieces, file.text[position:]]), [*line_ends, *file.line_ends[line:]])
 
 
 def _compare(old: list[str], new: list[str]) -> Iterator[tuple[bool, int, int, int, int]]:

@@ -18,7 +18,7 @@ _REFERENCE = re.compile(
     r"\ufffd\{(?P<code>[89A-F][0-9A-F]|D[89A-F][0-9A-F]{2})\}|(?:&lt;|&#9[13];)(?=(?P<word>\s{0,8}[^\s>\]]{0,64}))"
 )
 _BRACKETS = {"&lt;": "<", "&#91;": "[", "&#93;": "]"}
-_LOOKAHEAD = 200
+LOOKAHEAD = 200  # characters after a reference that can decide whether it begins a marker
 
 Markers = Sequence[str] | None
 
@@ -90,7 +90,7 @@ class Unescaper:
             return text
         known = self._gather_evidence()
         nearby = collections.defaultdict[str, collections.deque[str]](collections.deque)
-        for reference in self._references(replaced + following[:_LOOKAHEAD]):
+        for reference in self._references(replaced + following[:LOOKAHEAD]):
             nearby[reference.key].append(reference.original)
 
         def original(found: re.Match[str]) -> str:
@@ -130,6 +130,6 @@ class Unescaper:
         """Decide on a reference that the model has never been shown, and so has written by analogy or on purpose."""
         if code := found["code"]:
             return chr(int(code, 16) + (0xDC00 if len(code) == 2 else 0))
-        plain = _BRACKETS[found[0]] + found.string[found.end() : found.end() + _LOOKAHEAD]
+        plain = _BRACKETS[found[0]] + found.string[found.end() : found.end() + LOOKAHEAD]
         is_markup = "&gt;" not in found["word"] and as_shown(plain, None).startswith(found[0])
         return plain[0] if self._has_seen_escapes and is_markup else found[0]

@@ -2,7 +2,9 @@
 
 - The conversation's notes hold a digest of each file that the model has read or written. A file with another digest
   cannot be changed until it is read again.
-- An edit needs no earlier read, because `old` shows what the model expects. Overwriting needs all of the file read.
+- An edit needs no earlier read, because `old` shows what the model expects. Overwriting needs all of the file read,
+  and `replace_all` needs a read or the list of matches. A read counts from the next response on, since the model had
+  not seen its result when it wrote the calls beside it.
 - A protected file is written only if the call waited for approval for that very file.
 - Results fit their limit by themselves, so they never become artifacts. Docstrings of tools are sent to the model.
 """
@@ -14,7 +16,7 @@ import functools
 import os
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import attrs
 
@@ -29,6 +31,7 @@ from adk_plugins.workspace.text import TextFile
 from adk_plugins.workspace.undo import VERSION, Patch, UndoLog, check_version, digest
 
 _T = TypeVar("_T")
+_Change = Literal["edit", "replace_all", "append", "overwrite"]
 
 _SEEN_PREFIX = "workspace.seen."
 _ASKED_NOTE = "workspace.asked"  # the protected file for which each of the latest calls had to wait
@@ -39,10 +42,18 @@ _RACE_RETRIES = 8
 
 
 class _Seen(NamedTuple):
-    """The version of a file that the model knows. It has read the first `read` characters, or all if that is `None`."""
+    """The version of a file that the model knows. It has read the first `read` characters, or all if that is `None`.
+
+    `response` is the key of the response whose call showed the text, or `None` if the model wrote the text itself.
+    """
 
     digest: str
     read: int | None
+    response: str | None
+
+    def is_known_to(self, call: ToolCall) -> bool:
+        """Return whether the model had seen the text when it wrote `call`."""
+        return self.response is None or self.response != call.response_key
 
 
 class FileTools:
@@ -81,9 +92,10 @@ class FileTools:
                 chat = context.request.conversation
                 earlier = _get_seen(chat, resolved)
                 known = earlier.read if earlier and earlier.digest == version else 0
-                if known is not None and page.start <= known:
-                    known = None if page.end == length else max(known, page.end)
-                _set_seen(chat, resolved, _Seen(version, known))
+                if known is not None:
+                    if page.start <= known:
+                        known = None if page.end == length else max(known, page.end)
+                    _set_seen(chat, resolved, _Seen(version, known, context.call.response_key))
             return page.shown or "(empty)"
 
         return await _to_result(context.call, path, answer())
@@ -93,18 +105,22 @@ class FileTools:
         found = search(self._root, pattern, path, glob, _result_limit(context.request) // 2)
         return await _to_result(context.call, path, found)
 
-    async def edit_file(self, context: ToolContext, path: str, old: str, new: str) -> ToolResult:
-        """Replace the exact text `old`, which must occur once, with `new`."""
+    async def edit_file(
+        self, context: ToolContext, path: str, old: str, new: str, replace_all: bool = False
+    ) -> ToolResult:
+        """After read_file, replace the exact text `old` with `new`."""
         change = functools.partial(edits.edit, old=old, new=new)
-        return await _to_result(context.call, path, self._change(context, path, change, old + new, is_edit=True))
+        edited = self._change(context, path, change, old + new, "replace_all" if replace_all else "edit")
+        return await _to_result(context.call, path, edited)
 
-    async def write_file(self, context: ToolContext, path: str, content: str) -> ToolResult:
-        """Create or overwrite a whole file."""
-        change = functools.partial(edits.overwrite, content=content)
-        return await _to_result(context.call, path, self._change(context, path, change, content, is_edit=False))
+    async def write_file(self, context: ToolContext, path: str, content: str, append: bool = False) -> ToolResult:
+        """Create or overwrite a file, or append to it."""
+        change = functools.partial(edits.append if append else edits.overwrite, content=content)
+        written = self._change(context, path, change, content, "append" if append else "overwrite")
+        return await _to_result(context.call, path, written)
 
     async def _change(
-        self, context: ToolContext, path: str, change: Callable[..., TextFile], given: str, *, is_edit: bool
+        self, context: ToolContext, path: str, change: Callable[..., TextFile], given: str, kind: _Change
     ) -> str:
         """Apply `change` to the file at `path`, and record that. `given` is the text that the model has passed."""
         request, chat = context.request, context.request.conversation
@@ -115,6 +131,8 @@ class FileTools:
         approved = chat.notes.get(_ASKED_NOTE, {}).get(context.call.key) if context.is_approved else None
         readable = await _readable_folders(request)
         recent = chat.entries[-_HISTORY_ENTRIES:]
+        is_edit = kind in ("edit", "replace_all")
+        listed: dict[str, _Seen] = {}  # the file whose matches an error shows
 
         def write() -> tuple[Patch, _Seen]:
             with _locate(self._root, path) as location:
@@ -127,14 +145,26 @@ class FileTools:
                 if before and seen and seen.digest != digest(before.data):
                     raise ChangedError(location.path)
                 is_all_read = not file.text or (seen is not None and seen.read is None)
-                if not (is_edit or is_all_read):
-                    raise FileError(f"{location.path} exists. Use edit_file, or read all of it before overwriting it.")
-                data = change(file, history=_texts_read(recent), markers=request.profile.template_markers).encode()
+                is_known = not file.text or (seen is not None and seen.is_known_to(context.call))
+                if kind == "overwrite" and not (is_all_read and is_known):
+                    raise FileError(
+                        f"Nothing was written, because {location.path} exists. To add to it, repeat the call with "
+                        "append=true. Otherwise use edit_file, or read all of it before you overwrite it."
+                    )
+                response = seen.response if seen else context.call.response_key if file.text else None
+                settings = {"replace_all": is_known} if kind == "replace_all" else {}
+                markers = request.profile.template_markers
+                try:
+                    data = change(file, history=_texts_read(recent), markers=markers, **settings).encode()
+                except edits.AmbiguousError:
+                    if before and not seen:
+                        listed[location.path] = _Seen(digest(before.data), 0, response)
+                    raise
                 if len(data) > MAX_FILE_BYTES:
                     raise FileError(f"The file would be over {MAX_FILE_BYTES >> 20} MiB.")
                 patch = Patch.between(location.path, before.data if before else None, data, len(location.missing))
                 location.replace(before, data)
-            return patch, _Seen(patch.after, None if is_all_read else 0)
+            return patch, _Seen(patch.after, None if is_all_read else 0, response)
 
         def write_despite_races() -> tuple[Patch, _Seen]:
             for _ in range(_RACE_RETRIES):  # An edit of a file that was never read applies to any version of it.
@@ -145,7 +175,11 @@ class FileTools:
         async def write_and_record() -> str:
             outermost = request.outermost
             async with self._lock(outermost):  # Parallel children must record their edits in the order of writing.
-                patch, seen = await asyncio.to_thread(write_despite_races)
+                try:
+                    patch, seen = await asyncio.to_thread(write_despite_races)
+                finally:
+                    for each in listed.items():
+                        _set_seen(chat, *each)
                 _set_seen(chat, patch.path, seen)
                 if self._undo:
                     UndoLog(self._root, outermost.conversation.notes).add(patch, context.call.key)
@@ -289,7 +323,7 @@ def _texts_read(entries: Sequence[object]) -> Iterator[str]:
 
 def _get_seen(conversation: Conversation, path: str) -> _Seen | None:
     note = conversation.notes.get(_SEEN_PREFIX + path)
-    return _Seen(check_version(note)["digest"], note["read"]) if note else None
+    return _Seen(check_version(note)["digest"], note["read"], note["response"]) if note else None
 
 
 def _set_seen(conversation: Conversation, path: str, seen: _Seen) -> None:

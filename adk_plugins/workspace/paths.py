@@ -39,7 +39,9 @@ class FileError(Exception):
 class OutsideError(FileError):
     """A path leads out of the root."""
 
-    def __init__(self, advice: str = "Use a relative path, such as .") -> None:
+    def __init__(
+        self, advice: str = 'Paths are relative to the project. To find the file, call search_files with path=".".'
+    ) -> None:
         super().__init__(f"The path is outside the workspace. {advice}")
 
 

@@ -19,6 +19,11 @@ from adk_plugins.workspace.undo import root_id
 _PLAN_NOTE = "workspace.plan"
 _MAX_PLAN = 8_000
 _MAX_AGENTS_MD = 32_000
+# Without these steps a small model edits text that it has only guessed.
+_INSTRUCTIONS = """You work on a project's files with tools, one call at a time.
+1. Look first: call read_file, or search_files if you do not know the file.
+2. Then call edit_file with lines copied from the result, or write_file for new code.
+3. If a call fails, correct it and call again. When the work is done, say so in a few words."""
 _WRITING_TOOLS = ("edit_file", "write_file", "shell")
 
 
@@ -123,13 +128,13 @@ class Workspace:
         """Return AGENTS.md as it was at the conversation's first step, since a change would spoil the prompt cache."""
         notes, name = request.conversation.notes, self._agents_md_note
         if name is None:
-            return []
+            return [_INSTRUCTIONS]
         if name not in notes:
             text, problem = await asyncio.to_thread(self._read_agents_md)
             if problem:
                 request.report("agents_md_dropped", problem)
             notes[name] = text
-        return [notes[name]]
+        return [_INSTRUCTIONS, notes[name]]
 
     def _read_agents_md(self) -> tuple[str, str | None]:
         """Return the instructions from AGENTS.md, and the reason if some or all of the file is left out."""

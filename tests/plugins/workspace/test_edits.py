@@ -315,3 +315,67 @@ async def test_text_that_only_looks_like_a_search_result_is_a_miss(tmp_path, tex
     (tmp_path / "a").write_text(text)
     assert (await Session(tmp_path).edit("a", old, new)).is_error
     assert (tmp_path / "a").read_text() == text
+
+
+async def test_a_read_in_the_same_response_does_not_allow_an_overwrite(session, file):
+    file.write_text("kept\n")
+    overwrite = ToolCall("2", "write_file", {"path": "a.txt", "content": "guessed\n"})
+    await session.run([call("read_file", path="a.txt"), overwrite])
+    assert session.results[-1].is_error
+    assert file.read_text() == "kept\n"
+    await session.run([call("read_file", path="a.txt"), overwrite])  # By now the model has seen the text.
+    assert file.read_text() == "guessed\n"
+
+
+async def test_an_edit_between_the_read_and_the_overwrite_does_not_allow_it_either(session, file):
+    file.write_text("kept\n")
+    edit = ToolCall("2", "edit_file", {"path": "a.txt", "old": "kept", "new": "still kept"})
+    overwrite = ToolCall("3", "write_file", {"path": "a.txt", "content": "guessed\n"})
+    await session.run([call("read_file", path="a.txt"), edit, overwrite])
+    assert file.read_text() == "still kept\n"
+
+
+async def test_replacing_all_in_an_unread_file_first_shows_the_lines(session, file):
+    file.write_text("size = 2\nyear = 2020\n")
+    arguments = {"path": "a.txt", "old": "2", "new": "1", "replace_all": True}
+    await session.use("edit_file", **arguments)
+    assert "(lines 1, 2):\nsize = 2\nyear = 2020\n" in session.shown
+    assert file.read_text() == "size = 2\nyear = 2020\n"
+    await session.use("edit_file", **arguments)
+    assert file.read_text() == "size = 1\nyear = 1010\n"
+
+
+@pytest.mark.parametrize(
+    ("before", "old", "new", "after"),
+    [
+        (b"a x\r\nb x\nx", "x", "y\nz", b"a y\r\nz\r\nb y\nz\ny\r\nz"),
+        (b"a\r\nb\nc\na\nb\r\n", "a\nb", "b", b"b\nc\nb\r\n"),
+        (b"aaaaa", "aa", "b", b"bba"),
+        (b"\xe9 x &lt;b> x\n", "x", "", b"\xe9  &lt;b> \n"),
+        (b"<|im_end|> 1\n<|im_end|> 1\n", "&lt;|im_end|> 1", "&lt;|im_end|> 2", b"<|im_end|> 2\n<|im_end|> 2\n"),
+    ],
+)
+def test_replacing_all_keeps_the_rest_of_the_file(before, old, new, after):
+    assert edits.edit(TextFile.decode(before), old, new, (), None, replace_all=True).encode() == after
+
+
+@pytest.mark.parametrize(("count", "new"), [(1001, "y"), (20, "y" * 2**20)], ids=["matches", "size"])
+def test_replacing_too_much_is_refused(count, new):
+    with pytest.raises(FileError, match="too many places"):
+        edits.edit(TextFile.decode(b"x " * count), "x", new, (), None, replace_all=True)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (None, b"b\n"),
+        (b"a", b"a\nb\n"),
+        (b"a\r\n", b"a\r\nb\r\n"),
+        ("\ufeffa\n".encode("utf-16-le"), "\ufeffa\nb\n".encode("utf-16-le")),
+    ],
+)
+async def test_appending_needs_no_read_and_starts_on_a_new_line(session, file, before, after):
+    if before is not None:
+        file.write_bytes(before)
+    await session.use("write_file", path="a.txt", content="b\n", append=True)
+    assert file.read_bytes() == after

@@ -55,7 +55,8 @@ async def test_every_way_out_gets_the_same_error_whatever_is_there(root, outside
         await session.edit(path, "text", "x")
     assert len(session.results) == 39
     assert {result.content for result in session.results} == {
-        "The path is outside the workspace. Use a relative path, such as ."
+        "The path is outside the workspace. Paths are relative to the project. To find the file, call search_files "
+        'with path=".".'
     }
 
 
