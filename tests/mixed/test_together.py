@@ -27,7 +27,7 @@ def test_the_features_together_lose_nothing_repeat_no_call_and_pass_no_guard():
     done = subprocess.run(command, cwd=surface.ROOT, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     features = {"call in a program", "call in a child", "recalled memory", "replayed"}
-    others = {"kill: SIGKILL", "cancel", "rewind", "approved", "way: chat UI", "tool: edit_file"}
+    others = {"kill: SIGKILL", "cancel", "went back", "approved", "way: chat UI", "tool: edit_file"}
     assert {f"feature: {each}" for each in features} | others <= set(json.loads(done.stdout))
 
 

@@ -26,7 +26,7 @@ from tests.mixed.together.models import WEIGHTS
 from tests.mixed.together.scenes import ROUNDS, count_users, play
 
 _WARM_UP_SEED = 2
-_COUNTED = {"run", "cancel", "approved", "denied", "always", "answered", "edit undone", "regenerating", "rewind"}
+_COUNTED = {"run", "cancel", "approved", "denied", "always", "answered", "edit undone", "regenerating", "went back"}
 _COUNTED_BY_LABEL = {"way", "ending", "request", "failure", "tool", "feature", "kill", "stop", "repair"}
 
 

@@ -51,8 +51,10 @@ class _Checks:
         self.killed = {note.run for note in notes.of("kill")}
         self.all_entries = [entry for each in family(chat) for entry in each.entries]
         self.keys = {entry.key for entry in self.all_entries}
-        # A kill or a stop may come before a rewind that was asked for.
-        self.rewinds = [note for note in notes.in_chat("rewind") if note.label not in self.keys]
+        for note in notes.of("rewind", self.run):
+            if note.label not in self.keys:  # A kill may come first, and an unfinished turn is not regenerated.
+                notes.add("went back", note.label, note.detail)
+        self.rewinds = notes.in_chat("went back")
         self.rewound, self.rewound_keys, self.reopened = (
             {each for note in self.rewinds for each in note.detail[field]} for field in ("labels", "keys", "reopened")
         )
