@@ -14,17 +14,28 @@ import contextlib
 import difflib
 import functools
 import os
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import attrs
 
-from adk_core import Artifact, Conversation, Message, Request, Tool, ToolCall, ToolContext, ToolResult, tool
+from adk_core import (
+    Artifact,
+    ConflictError,
+    Conversation,
+    Message,
+    Request,
+    Tool,
+    ToolCall,
+    ToolContext,
+    ToolResult,
+    tool,
+)
 from adk_plugins.workspace import edits
 from adk_plugins.workspace.escapes import has_reference, mark_invalid
 from adk_plugins.workspace.pages import Page, cut_page
-from adk_plugins.workspace.paths import MAX_FILE_BYTES, ChangedError, FileError, Location, OutsideError, Root
+from adk_plugins.workspace.paths import MAX_FILE_BYTES, ChangedError, FileError, Location, OutsideError, Root, Snapshot
 from adk_plugins.workspace.protected import is_protected
 from adk_plugins.workspace.search import search
 from adk_plugins.workspace.text import TextFile
@@ -54,6 +65,15 @@ class _Seen(NamedTuple):
     def is_known_to(self, call: ToolCall) -> bool:
         """Return whether the model had seen the text when it wrote `call`."""
         return self.response is None or self.response != call.response_key
+
+
+class _Write(NamedTuple):
+    """A change that has been checked, from the file `before` to `data`. Afterwards the model has `seen` the file."""
+
+    before: Snapshot | None
+    data: bytes
+    patch: Patch
+    seen: _Seen
 
 
 class FileTools:
@@ -134,7 +154,7 @@ class FileTools:
         is_edit = kind in ("edit", "replace_all")
         listed: dict[str, _Seen] = {}  # the file whose matches an error shows
 
-        def write() -> tuple[Patch, _Seen]:
+        def prepare() -> _Write:
             with _locate(self._root, path) as location:
                 before, seen = location.read(), _get_seen(chat, location.path)
                 if location.path != approved and self._is_protected(location, readable):
@@ -163,29 +183,55 @@ class FileTools:
                 if len(data) > MAX_FILE_BYTES:
                     raise FileError(f"The file would be over {MAX_FILE_BYTES >> 20} MiB.")
                 patch = Patch.between(location.path, before.data if before else None, data, len(location.missing))
-                location.replace(before, data)
-            return patch, _Seen(patch.after, None if is_all_read else 0, response)
+            return _Write(before, data, patch, _Seen(patch.after, None if is_all_read else 0, response))
 
-        def write_despite_races() -> tuple[Patch, _Seen]:
+        async def write_once() -> _Write:
+            write = await asyncio.to_thread(prepare)
+            async with self._recorded(context, write.patch):
+                await asyncio.to_thread(self._replace, write)
+            return write
+
+        async def write_despite_races() -> _Write:
             for _ in range(_RACE_RETRIES):  # An edit of a file that was never read applies to any version of it.
                 with contextlib.suppress(ChangedError):
-                    return write()
-            return write()
+                    return await write_once()
+            return await write_once()
 
         async def write_and_record() -> str:
-            outermost = request.outermost
-            async with self._lock(outermost):  # Parallel children must record their edits in the order of writing.
+            # Parallel children must record their edits in the order of writing.
+            async with self._lock(request.outermost):
                 try:
-                    patch, seen = await asyncio.to_thread(write_despite_races)
+                    *_, patch, seen = await write_despite_races()
                 finally:
                     for each in listed.items():
                         _set_seen(chat, *each)
                 _set_seen(chat, patch.path, seen)
-                if self._undo:
-                    UndoLog(self._root, outermost.conversation.notes).add(patch, context.call.key)
             return f"{'Edited' if is_edit else 'Wrote'} {patch.path}."
 
         return await _finish_despite_cancel(write_and_record())
+
+    @contextlib.asynccontextmanager
+    async def _recorded(self, context: ToolContext, patch: Patch) -> AsyncIterator[None]:
+        """Store `patch` before the block makes its edit, so that a rewind can undo an edit that a crash cut off."""
+        if not self._undo:
+            yield
+            return
+        chat = context.request.outermost.conversation
+        log = UndoLog(self._root, chat.notes)
+        name = log.add(attrs.evolve(patch, outer_call=_find_outer_call(context.request)), context.call.key)
+        try:
+            with contextlib.suppress(ConflictError):  # Under Temporal, the notes move to a newer copy with the result.
+                await chat.save()
+            yield
+        except Exception:
+            log.remove(name)
+            raise
+
+    def _replace(self, write: _Write) -> None:
+        with _locate(self._root, write.patch.path) as location:
+            if location.path != write.patch.path:  # A link has appeared, and its target has not been checked.
+                raise ChangedError(write.patch.path)
+            location.replace(write.before, write.data)
 
     def _is_protected(self, location: Location, readable: Sequence[Path]) -> bool:
         return is_protected(self._root.path, self._root.path / location.path, readable)
@@ -240,7 +286,7 @@ class FileTools:
                     failures.setdefault(patch.path, reason)
                 log.remove(name)
 
-        if rewound := log.rewound():
+        if rewound := log.find_rewound(conversation.timeline):
             await _finish_despite_cancel(undo(rewound))
         if log.take_overflow():
             failures["."] = "only the latest edits are recorded"
@@ -307,6 +353,13 @@ def _result_limit(request: Request) -> int:
     threshold: int = request.options.spool_threshold
     window: int = request.options.context_window or request.profile.context_window or threshold
     return max(min(threshold, window) - _FOOTER_CHARACTERS, _FOOTER_CHARACTERS)
+
+
+def _find_outer_call(request: Request) -> str | None:
+    """Return the key of the outermost conversation's call to the child or the program in which `request` is made."""
+    if request.parent is not None:
+        return _find_outer_call(request.parent) or request.conversation.call_key
+    return request.outer_calls[0].key if request.outer_calls else None
 
 
 def _texts_read(entries: Sequence[object]) -> Iterator[str]:

@@ -2,14 +2,15 @@
 
 Each edit has two notes. A lasting one holds the reverse patch, and an ordinary one says that the edit is part of the
 conversation. A rewind removes only the second, so a patch without its partner is due to be applied. A file is restored
-only if it is exactly as the edit left it.
+only if it is exactly as the edit left it. So a patch is stored before its edit is made, and does nothing if a crash
+came in between.
 """
 
 import base64
 import contextlib
 import hashlib
 import os
-from collections.abc import MutableMapping
+from collections.abc import Container, MutableMapping
 from typing import Any, Self
 
 import attrs
@@ -49,6 +50,7 @@ class Patch:
 
     The edit left the first `head` and the last `tail` bytes alone. `replaced` is what was between them, in Base64, or
     `None` if that is too large. `before` is `None` for a new file, and `folders` counts the folders made for it.
+    `outer_call` is the key of the conversation's call to the child or the program that made the edit, if one did.
     """
 
     path: str
@@ -58,6 +60,7 @@ class Patch:
     tail: int
     replaced: str | None
     folders: int
+    outer_call: str | None = None
     version: int = VERSION
 
     @classmethod
@@ -127,7 +130,8 @@ class UndoLog:
         """Return the names of the ordinary notes of all edits that have a patch, oldest first."""
         return sorted(name.removeprefix(_LASTING) for name in self._notes if name.startswith(_LASTING + self._prefix))
 
-    def add(self, patch: Patch, call_key: str) -> None:
+    def add(self, patch: Patch, call_key: str) -> str:
+        """Record an edit, and return its name."""
         names = self._names()
         latest = max([self._notes.get(self._latest_note, f"{self._prefix}0"), *names[-1:]])
         number = int(latest.removeprefix(self._prefix).partition(".")[0]) + 1
@@ -137,6 +141,7 @@ class UndoLog:
             self.remove(oldest)
             self._notes[_LASTING + self._dropped_note] = oldest
         self._notes[self._latest_note] = name
+        return name
 
     def take_overflow(self) -> bool:
         """Return whether a rewind has gone back past an edit whose patch was dropped. It is true once for each."""
@@ -150,7 +155,16 @@ class UndoLog:
         self._notes.pop(_LASTING + name, None)
         self._notes.pop(name, None)
 
-    def rewound(self) -> list[tuple[str, Patch]]:
-        """Return the name and patch of each edit that a rewind has taken back, newest first."""
-        names = [name for name in reversed(self._names()) if name not in self._notes]
-        return [(name, Patch(**check_version(self._notes[_LASTING + name]))) for name in names]
+    def find_rewound(self, entry_keys: Container[str]) -> list[tuple[str, Patch]]:
+        """Return the name and patch of each edit that a rewind has taken back, newest first.
+
+        A child or a program whose call is among `entry_keys` keeps all its work, so its edits get their notes back.
+        """
+        rewound = []
+        for name in [name for name in reversed(self._names()) if name not in self._notes]:
+            patch = Patch(**check_version(self._notes[_LASTING + name]))
+            if patch.outer_call is not None and patch.outer_call in entry_keys:
+                self._notes[name] = True
+            else:
+                rewound.append((name, patch))
+        return rewound

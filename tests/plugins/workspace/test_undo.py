@@ -7,7 +7,8 @@ import threading
 
 import pytest
 
-from adk_core import Conversation, ConversationError, Message, SQLiteStore, ToolCall
+from adk_core import Conversation, ConversationError, Message, SQLiteStore, StoreError, ToolCall
+from adk_plugins.code_mode import CodeMode
 from adk_plugins.workspace import Workspace, undo
 from adk_plugins.workspace.paths import Root
 from tests import surface
@@ -129,6 +130,47 @@ async def test_an_edit_that_a_cancel_meets_is_finished_and_recorded(root, monkey
     assert first_word(root) == "two"
     await session.chat.rewind(before=prompt(session.chat, 0))
     await session.run()
+    assert first_word(root) == "one"
+
+
+async def test_an_edit_is_undone_although_its_process_died_before_the_result_was_stored(root, store, monkeypatch):
+    append = store.append
+
+    async def append_until_the_edit(*record):
+        if first_word(root) == "two":
+            raise StoreError("The process has died.")
+        await append(*record)
+
+    with monkeypatch.context() as patch, pytest.raises(StoreError):
+        patch.setattr(store, "append", append_until_the_edit)
+        await Session(root, await Conversation.open(store, "c")).edit("a", "one", "two")
+    chat = await Conversation.open(store, "c")
+    await chat.rewind(before=prompt(chat, 0))
+    await Session(root, chat).run()
+    assert first_word(root) == "one"
+
+
+async def test_an_edit_that_fails_leaves_nothing_to_undo(root):
+    (root / "a").chmod(0o444)
+    session = Session(root)
+    assert (await session.edit("a", "one", "two")).is_error
+    assert not any(name.startswith("lasting.") for name in session.chat.notes)
+
+
+@pytest.mark.parametrize("maker", ["child", "program"])
+async def test_a_child_or_a_program_whose_call_stays_keeps_its_edits_until_that_call_is_rewound(root, maker):
+    child, _ = scripted(Workspace(root), call("edit_file", path="a", old="one", new="two"), "Edited.", name="child")
+    work = call("child", prompt="Edit.")
+    if maker == "program":
+        work = call("run_code", code="await edit_file(path='a', old='one', new='two')")
+    responses = [[ToolCall("0", "plan"), work], *["Done."] * 3]
+    parent, _ = scripted(Workspace(root), *responses, tools=[child.as_tool()], plugins=[CodeMode()])
+    chat = (await parent.run("Go.")).conversation
+    await chat.rewind(before=chat.entries[3].key)  # the result of `plan`, which came before the edit
+    await parent.run(conversation=chat)
+    assert first_word(root) == "two"
+    await chat.rewind(before=prompt(chat, 0))
+    await parent.run("Hello.", conversation=chat)
     assert first_word(root) == "one"
 
 
