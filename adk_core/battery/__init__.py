@@ -8,6 +8,7 @@ from adk_core._util.aliases import alias
 from adk_core._util.charsets import decode_text
 from adk_core._util.jsonio import copy_json, json_text
 from adk_core._util.jsonio import decode as parse_json
+from adk_core._util.private_files import open_private
 from adk_core._util.protected_paths import protect_path, protected_paths
 from adk_core._util.validation import Range
 from adk_core.conversation.citation import shift_citations
@@ -156,6 +157,7 @@ __all__ = [
     "neutralise_special_tokens",
     "neutralise_tags",
     "note_untrusted",
+    "open_private",
     "options_that_are_set",
     "parse_event",
     "parse_json",

@@ -19,6 +19,7 @@ from pathlib import Path
 import anyio
 import attrs
 
+from adk_core._util.private_files import open_private
 from adk_core._util.protected_paths import protect_path
 from adk_core.conversation import Artifact
 from adk_core.errors import StoreError
@@ -110,7 +111,7 @@ def _compute_checksums(data: bytes) -> bytes:
 
 
 def _write_new_file(path: Path, data: bytes) -> None:
-    with open(path, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+    with open(path, "xb", opener=open_private) as file:
         file.write(data)
         file.flush()
         os.fsync(file.fileno())

@@ -18,6 +18,7 @@ import os
 import sqlite3
 from pathlib import Path
 
+from adk_core._util.private_files import open_private
 from adk_core.conversation.storage.protocol import artifacts_named
 from adk_core.errors import StoreError
 from adk_core.stores import sqlite_recent, wal
@@ -51,7 +52,7 @@ _SCHEMA = (
 def check_file(path: Path) -> None:
     """Raise an error unless the file is new or is an undamaged store. This reads the whole file."""
     try:
-        os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))  # Conversations are private.
+        os.close(open_private(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY))
     except FileExistsError:
         _check_what_sqlite_would_discard(path)
     # A connection that can write would checkpoint the log, and so change a file that may then fail the check.

@@ -22,7 +22,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 import anyio
 
 from adk_core import PluginError, StoreError
-from adk_core.battery import protect_path
+from adk_core.battery import open_private, protect_path
 from adk_plugins._search.backend import RowChange, Status, Vector, check_version
 
 if TYPE_CHECKING:
@@ -119,7 +119,7 @@ class SqliteBackend:
             if not self._path.exists():
                 self._path.parent.mkdir(parents=True, exist_ok=True)
                 with contextlib.suppress(FileExistsError):
-                    self._path.touch(0o600, exist_ok=False)
+                    open(self._path, "xb", opener=open_private).close()
             with contextlib.closing(sqlite3.connect(self._path, _LOCK_SECONDS, isolation_level=None)) as db:
                 self._prepare(db)
                 db.execute("PRAGMA secure_delete = ON")

@@ -34,7 +34,7 @@ def replace_recording(path: Path, draft: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     beside = path.with_suffix(f".{os.getpid()}.tmp")  # A rename is atomic only within one file system.
     try:
-        shutil.copyfile(draft, beside)
+        shutil.copy(draft, beside)  # It copies the permissions too.
         beside.replace(path)
     finally:
         beside.unlink(missing_ok=True)

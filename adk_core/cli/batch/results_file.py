@@ -27,6 +27,7 @@ from pathlib import Path
 from typing import IO
 
 from adk_core._util.jsonio import Json
+from adk_core._util.private_files import open_private
 from adk_core.errors import OptionsError, StoreError
 
 _LINE_START = b'{"id": '
@@ -121,7 +122,7 @@ class ResultsFile:
 def open_results(path: Path, salt: str, rows: int) -> Iterator[ResultsFile]:
     """Empty the file at `path`, which has passed `check_is_own`, and yield it for the results of `rows` rows."""
     with _file_errors(path):
-        file = path.open("w+b")
+        file = open(path, "w+b", opener=open_private)  # noqa: SIM115 (closing it can fail too)
     try:
         yield ResultsFile(file, path, salt, rows)
     finally:
