@@ -26,8 +26,8 @@ FORMAT = "adk-core recording"
 VERSION = 1
 TEXT = "$text"
 MAX_FILE_BYTES = 2**30
+MAX_RECORD_CHARACTERS = 2**28  # A short line can name one long text many times.
 
-_MAX_RECORD_CHARACTERS = 2**28  # A short line can name one long text many times.
 _CACHED_BODIES = 256
 _REQUIRED_FIELDS: dict[str, dict[str, type]] = {
     "text": {"text": int, "value": str},
@@ -157,8 +157,8 @@ class RecordingFile:
             return {TEXT: self._expand(value[TEXT][0])}
         text = self._texts[value[TEXT]]
         self._expanded += len(text)
-        if self._expanded > _MAX_RECORD_CHARACTERS:
-            raise ValueError(f"a record may have at most {_MAX_RECORD_CHARACTERS:,} characters")
+        if self._expanded > MAX_RECORD_CHARACTERS:
+            raise ValueError(f"a record may have at most {MAX_RECORD_CHARACTERS:,} characters")
         return text
 
 

@@ -3,8 +3,10 @@
 - Every record is redacted here, as late as possible, when the most secrets are known.
 - A flush is one short append with no `fsync`, like a log's. No file stays open, so nothing needs closing.
 - The file never mixes two writers' records: a writer that finds it changed raises an error.
+- The file can always be read: a flush that would pass one of the reader's limits raises an error, and writes nothing.
 """
 
+import errno
 import hashlib
 import os
 import re
@@ -13,9 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from adk_core import Json
-from adk_core.battery import SecretFinder, json_text, parse_json
+from adk_core.battery import SecretFinder, json_text, open_private, parse_json
 from adk_plugins.replay.errors import ReplayError
-from adk_plugins.replay.reader import FORMAT, TEXT, VERSION, RecordingFile
+from adk_plugins.replay.reader import FORMAT, MAX_FILE_BYTES, MAX_RECORD_CHARACTERS, TEXT, VERSION, RecordingFile
 
 _APPEND = os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0)
 _LONG_TEXT = 2000  # characters
@@ -30,7 +32,8 @@ class Writer:
         self._secrets = secrets
         self._replaces = replaces
         self._numbers = Counter(existing.last_numbers) if existing else Counter[str]()
-        self._texts: dict[bytes, int] = {}  # by their SHA-256
+        self._texts: dict[bytes, tuple[int, int]] = {}  # by its SHA-256, each text's number and stored length
+        self._named_characters = 0  # the length of the long texts that the latest record names
         self._waiting: list[str] = []
         self._cut_at = existing.whole_size if existing else None
         self._state: tuple[int, int] | None = None  # the file's inode and size after the last flush
@@ -72,19 +75,26 @@ class Writer:
         """Append the queued records. After one failure every flush fails, because later records need the lost ones."""
         if self._failure is None and self._waiting:
             waiting, self._waiting = self._waiting, []
-            lines: list[str] = []
-            are_plain = not self._secrets.may_be_in("\n".join(waiting))
-            for line in waiting:
-                is_plain = are_plain or not self._secrets.may_be_in(line)
-                if not is_plain or TEXT in line or _may_have_long_text(line):
-                    line = json_text(self._shorten(parse_json(line), lines, is_plain=is_plain))
-                lines.append(line)
             try:
-                self._append(("\n".join(lines) + "\n").encode(errors="backslashreplace"))
+                self._append(self._encode(waiting))
             except OSError as error:
                 self._failure = f"The recording {self.path} cannot be written: {error.strerror}."
         if self._failure is not None:
             raise ReplayError(self._failure)
+
+    def _encode(self, records: list[str]) -> bytes:
+        """Return the lines of `records`, redacted, each after the records of its new long strings."""
+        lines: list[str] = []
+        are_plain = not self._secrets.may_be_in("\n".join(records))
+        for line in records:
+            is_plain = are_plain or not self._secrets.may_be_in(line)
+            if not is_plain or TEXT in line or _may_have_long_text(line):
+                self._named_characters = 0
+                line = json_text(self._shorten(parse_json(line), lines, is_plain=is_plain))
+                if self._named_characters > MAX_RECORD_CHARACTERS:
+                    raise OSError(errno.EFBIG, f"a record may have at most {MAX_RECORD_CHARACTERS:,} characters")
+            lines.append(line)
+        return ("\n".join(lines) + "\n").encode(errors="backslashreplace")
 
     def _shorten(self, value: Any, lines: list[str], *, is_plain: bool) -> Any:
         """Return `value` redacted, with a number for each long string. A new string's record is added to `lines`."""
@@ -105,10 +115,12 @@ class Writer:
     def _number_text(self, text: str, lines: list[str], *, is_plain: bool) -> int:
         digest = hashlib.sha256(text.encode(errors="surrogatepass")).digest()
         if digest not in self._texts:
-            self._texts[digest] = self.take_number("text")
             value = text if is_plain or _BASE64.fullmatch(text) else self._secrets.redact(text)
-            lines.append(json_text({"kind": "text", "text": self._texts[digest], "value": value}))
-        return self._texts[digest]
+            self._texts[digest] = self.take_number("text"), len(value)
+            lines.append(json_text({"kind": "text", "text": self._texts[digest][0], "value": value}))
+        number, length = self._texts[digest]
+        self._named_characters += length
+        return number
 
     def _append(self, data: bytes) -> None:
         if self._state is None:
@@ -118,6 +130,9 @@ class Writer:
             status = os.fstat(descriptor)
             if (status.st_ino, status.st_size) != self._state:
                 raise self._make_conflict()
+            if status.st_size + len(data) > MAX_FILE_BYTES:
+                reason = f"it would pass the limit of {MAX_FILE_BYTES >> 20:,} MiB. Record further runs in another file"
+                raise OSError(errno.EFBIG, reason)
             written = 0
             while written < len(data):
                 written += os.write(descriptor, data[written:])
@@ -132,7 +147,7 @@ class Writer:
             if self._replaces:
                 self.path.unlink(missing_ok=True)
         try:
-            with open(self.path, "xb" if self._cut_at is None else "r+b") as file:
+            with open(self.path, "xb" if self._cut_at is None else "r+b", opener=open_private) as file:
                 if self._cut_at:
                     file.seek(self._cut_at - 1)
                     end = file.read()

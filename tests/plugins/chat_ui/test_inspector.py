@@ -125,3 +125,21 @@ async def test_pruning_removes_only_the_recordings_of_deleted_chats(recording_ap
     await ChatRecordings(folder).prune(app.store)
     left = b"".join(each.read_bytes() for each in folder.iterdir())
     assert (b"Ann's" in left, b"Bob's" in left, b"Not a chat's" in left) == (True, False, True)
+
+
+async def test_a_long_chat_goes_on_in_a_new_file_and_all_its_files_are_deleted(worker, tmp_path, monkeypatch):
+    monkeypatch.setattr("adk_plugins.replay.inspection.chats._ROTATION_BYTES", 100)
+    folder, ann, bob = tmp_path / "recordings", AiSdk(), AiSdk()
+    app = await worker(Agent("openai:gpt-5", plugins=[ScriptedModel(*["Yes."] * 6)]), inspector=ChatRecordings(folder))
+    for text in ("One", "Two", "Three"):
+        await ann.say(app, text, text)
+        await bob.say(app, text, text, user="bob")
+    assert [run["prompt"] for run in json.loads((await inspect(app, ann.chat)).body)["runs"]] == ["Three"]
+    assert len([*folder.iterdir()]) == 6
+    for each in folder.iterdir():
+        os.utime(each, (0, 0))
+    await app.store.delete(*await app.store.list(prefix="bob/"))
+    await ChatRecordings(folder).prune(app.store)
+    assert len([*folder.iterdir()]) == 3
+    await ChatRecordings(folder).delete(*await app.store.list())
+    assert not [*folder.iterdir()]

@@ -351,3 +351,15 @@ async def test_a_model_that_is_out_of_reach_replaces_no_recording(connect, serve
     with pytest.raises(ProviderError):
         await connect(openai_chat, plugins=[Recording(path, mode="record")]).run("Hi")
     assert (path.read_bytes() == before) is is_kept
+
+
+@pytest.mark.parametrize(
+    ("limit", "message"), [("MAX_FILE_BYTES", "would pass the limit"), ("MAX_RECORD_CHARACTERS", "at most 20,000")]
+)
+async def test_a_recording_never_outgrows_its_reader(path, monkeypatch, limit, message):
+    for module in ("reader", "writer"):
+        monkeypatch.setattr(f"adk_plugins.replay.{module}.{limit}", 20_000)
+    await record_two_steps(path)
+    with pytest.raises(ReplayError, match=message):
+        await scripted(Recording(path, mode="append"), "Noted.").run("word " * 5000)
+    assert await replay_two_steps(path) == "Sunny."
