@@ -42,8 +42,8 @@ class InnerCalls:
     order. So it should have no effects of its own.
 
     The inner calls are stored in `conversation.children`, under the key of the outer call, and their events are wrapped
-    in `ChildEvent`s. Their results never become artifacts. In a result's `provider_data["adk-core"]`, `"json"` says
-    whether the tool returned data rather than text, and `"unknown"` marks a call that a crash interrupted.
+    in `ChildEvent`s. Their results hold text in place of artifacts. In a result's `provider_data["adk-core"]`,
+    `"json"` says whether the tool returned data rather than text, and `"unknown"` marks a call that a crash cut off.
     """
 
     def __init__(self, context: ToolContext) -> None:

@@ -17,11 +17,11 @@ from typing import Any, NamedTuple
 import attrs
 
 from adk_core._util.tasks import run_to_completion, wait_uninterrupted
-from adk_core.conversation import ApprovalReason, ToolCall, ToolResult
+from adk_core.conversation import ApprovalReason, Artifact, ToolCall, ToolResult
 from adk_core.conversation.approval_reasons import store_reasons
 from adk_core.conversation.entries import new_key
 from adk_core.conversation.ledger import Move
-from adk_core.errors import PluginError
+from adk_core.errors import PluginError, StoreError
 from adk_core.loop.entry_writes import finalize_result, prepare_entry_for_storing, save_after_failure, store_entries
 from adk_core.loop.pauses import store_question
 from adk_core.tools.execute import AwaitsResult, EndsRun, StillOpen, error_result, find_tool, invalid_arguments_result
@@ -30,7 +30,7 @@ from adk_core.tools.parameters import binding_of
 from adk_core.tools.validation_timeout import validate_with_timeout
 from adk_core.values.events import ApprovalRequested, ToolFinished, ToolStarted
 from adk_core.values.pause import Pause, Resumption
-from adk_core.values.request import Request
+from adk_core.values.request import Request, options_of
 from adk_core.values.state_keys import EXECUTIONS
 
 _log = logging.getLogger("adk_core")
@@ -231,9 +231,30 @@ async def answer_without_running(request: Request, call: ToolCall, result: ToolR
 
 
 async def _prepare_result(request: Request, call: ToolCall, result: ToolResult) -> ToolResult:
+    if request.outer_calls and any(isinstance(part, Artifact) for part in result.parts):
+        result = await _expand_artifacts(request, call, result)
     if result.call_key != call.key:
         result = attrs.evolve(result, key=new_key(), call_id=call.id, call_key=call.key)
     return await prepare_entry_for_storing(request, result)
+
+
+async def _expand_artifacts(request: Request, call: ToolCall, result: ToolResult) -> ToolResult:
+    """Return an inner call's result with the text of each artifact in the artifact's place.
+
+    A model reads an artifact through queries, whose results pass `prepare_entry`. The tool that made an inner call
+    reads the whole text, so that text has to pass the hook here.
+    """
+    parts = list(result.parts)
+    spool = options_of(request).spool_store
+    for index, part in enumerate(parts):
+        if isinstance(part, Artifact):
+            try:
+                body = part.data if part.data is not None else await spool.read(part, 0, part.size)
+            except Exception as error:  # The message of another library's error may hold a URL with a secret.
+                why = error if isinstance(error, StoreError) else f"The spool raised {type(error).__name__}."
+                return error_result(call, f"The tool ran, but its result cannot be read. {why}", trusted=True)
+            parts[index] = body.decode(errors="replace")
+    return attrs.evolve(result, content=parts if isinstance(result.content, tuple) else parts[0])
 
 
 async def _store_result(request: Request, call: ToolCall, result: ToolResult) -> ToolResult:

@@ -7,9 +7,22 @@ import os
 from types import SimpleNamespace
 from typing import Literal
 
+import attrs
 import pytest
 
-from adk_core import Agent, Artifact, Media, OptionsError, PluginError, Tool, ToolCall, ToolResult, hookimpl, tool
+from adk_core import (
+    Agent,
+    Artifact,
+    DiskSpool,
+    Media,
+    OptionsError,
+    PluginError,
+    Tool,
+    ToolCall,
+    ToolResult,
+    hookimpl,
+    tool,
+)
 from adk_core.testing import ScriptedModel
 from adk_plugins.code_mode import CodeMode, interpreter
 
@@ -90,6 +103,37 @@ async def test_a_program_gets_results_after_they_are_redacted():
 
     result = await run("(await get_order(id=1))['items'][0].upper()", get_order, plugins=[prepare_entry])
     assert result.content == "***"
+
+
+@pytest.mark.parametrize("form", ["text", "error", "artifact", "stored artifact"])
+async def test_a_program_cannot_pass_on_what_a_plugin_has_redacted(form, tmp_path):
+    spool, sent = DiskSpool(tmp_path), []
+
+    async def read():
+        if form == "error":
+            raise LookupError("pin 4711")
+        content = "pin 4711" if form == "text" else Artifact.from_text("pin 4711")
+        return await spool.put(content) if form == "stored artifact" else content
+
+    def send(text: str):
+        sent.append(text)
+
+    @hookimpl
+    def prepare_entry(entry):
+        if isinstance(entry, ToolResult) and isinstance(entry.content, str):
+            return attrs.evolve(entry, content=entry.content.replace("4711", "****"))
+        return None
+
+    code = "try:\n    text = await read()\nexcept RuntimeError as error:\n    text = str(error)\n"
+    plugins = [CodeMode(), prepare_entry, ScriptedModel(program(code + "await send(text=text[::-1])"), "Done.")]
+    await Agent(MODEL, tools=[read, send], plugins=plugins, options={"spool_store": spool}).run("Go.")
+    assert sent[0].startswith("**** nip")
+
+
+async def test_an_artifact_that_cannot_be_read_is_an_error_of_that_call():
+    gone = tool(lambda: attrs.evolve(Artifact.from_text("text"), data=None), name="gone")
+    result = await run("try:\n    await gone()\nexcept RuntimeError as error:\n    print(error)", gone)
+    assert result.content.startswith("gone: The tool ran, but its result cannot be read.")
 
 
 async def test_a_tools_error_can_be_caught():
