@@ -20,6 +20,7 @@ from adk_plugins.temporal.decisions import UserDecision, delete_results, fits, f
 from adk_plugins.temporal.failures import for_temporal
 from adk_plugins.temporal.payloads import MODEL_ACTIVITY, STEP_ACTIVITY, TOOL_ACTIVITY, Call, Decision, Run, Step
 from adk_plugins.temporal.progress import is_joint, stored_progress
+from adk_plugins.temporal.shared_store import SharedStore
 from adk_plugins.temporal.writer import CURRENT_WRITER, ConversationCache, WorkerPlugin, Writer
 
 _T = TypeVar("_T")
@@ -71,7 +72,7 @@ class Activities:
         heartbeats = asyncio.create_task(_send_heartbeats())
         cached = self._cache.get(conversation_id)
         try:
-            decisions = await from_payloads(self.store, payloads)
+            decisions = await from_payloads(SharedStore(self.store), payloads)
             result = None
             while result is None:
                 async with Writer(self.store, conversation_id, cached) as writer:

@@ -8,7 +8,7 @@ import contextlib
 import os
 from collections.abc import Iterable, Mapping
 
-from adk_core import Allow, ApprovalError, Conversation, ConversationStore, Denial, StoreError, ToolResult
+from adk_core import Allow, ApprovalError, Conversation, ConversationStore, Denial, ToolResult
 from adk_core.battery import read_answer
 from adk_plugins.temporal.payloads import Decision
 
@@ -73,5 +73,5 @@ async def delete_results(store: ConversationStore, payloads: Iterable[Decision])
     delete = getattr(store, "delete", None)
     for payload in payloads:
         if delete is not None and payload.result_id is not None:
-            with contextlib.suppress(StoreError):  # A leftover copy is no reason to fail the run.
+            with contextlib.suppress(Exception):  # A leftover copy is no reason to fail the run.
                 await delete(payload.result_id)

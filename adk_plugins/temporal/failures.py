@@ -5,16 +5,32 @@ import logging
 from temporalio.exceptions import ActivityError, ApplicationError, CancelledError, TerminatedError
 
 import adk_core
-from adk_core import AdkError, OutputError, ProviderError
+from adk_core import AdkError, ConflictError, OutputError, ProviderError, StoreError
 from adk_core.battery import redacted_error
 
 _log = logging.getLogger("adk_core")
 _MESSAGE_CHARACTER_LIMIT = 2000
 _PROVIDER_FACTS = ("status", "code", "request_id", "retry_after", "context_window", "input_tokens")
+# These come from a fault in the code or the data, which waiting does not cure.
+_LASTING_ERRORS = (TypeError, ValueError, LookupError, AttributeError, AssertionError, NotImplementedError)
+
+
+def may_pass(error: BaseException) -> bool:
+    """Return whether a store's error may be gone at the next attempt. Each database's driver has classes of its own."""
+    return not (isinstance(error, (ConflictError, *_LASTING_ERRORS)) or isinstance(error.__cause__, _LASTING_ERRORS))
+
+
+def describe_safely(error: Exception) -> str:
+    """Return the message of one of the kit's errors, or only the class of another library's."""
+    return str(error) if isinstance(error, AdkError) else type(error).__name__
 
 
 def for_temporal(error: Exception) -> ApplicationError:
-    """Return the failure for an activity's error. It is never retryable, since the core has done the retries."""
+    """Return the failure for an activity's error.
+
+    The core has retried the model, and `SharedStore` the conversation's store. So the failure is retryable only if a
+    plugin's own database failed, which is a `StoreError` that was raised from its driver's error.
+    """
     name = type(error).__name__
     if not isinstance(error, AdkError):
         # Another library's message may hold a secret.
@@ -30,7 +46,8 @@ def for_temporal(error: Exception) -> ApplicationError:
         facts = {fact: value[:200] if isinstance(value, str) else value for fact, value in facts.items()}
     elif isinstance(error, OutputError):  # Its own message may quote the model.
         message = "The model gave no valid value of output_type. The conversation has its attempts."
-    return ApplicationError(message[:_MESSAGE_CHARACTER_LIMIT], facts, type=kind, non_retryable=True)
+    is_retryable = isinstance(error, StoreError) and error.__cause__ is not None and may_pass(error)
+    return ApplicationError(message[:_MESSAGE_CHARACTER_LIMIT], facts, type=kind, non_retryable=not is_retryable)
 
 
 def from_temporal(cause: BaseException | None) -> AdkError:

@@ -27,7 +27,7 @@ with workflow.unsafe.imports_passed_through():
 
 _T = TypeVar("_T")
 
-# Activities raise nothing retryable, so an attempt is spent only when a worker is lost.
+# An attempt is spent only when a worker is lost, or when a plugin's database fails.
 _ATTEMPTS = 10
 _PARALLEL_CALL_LIMIT = 32
 _HISTORY_EVENT_LIMIT = 500
