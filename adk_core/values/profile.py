@@ -134,7 +134,7 @@ class ModelProfile:
     alter the paths and text that it should copy into a call."""
     cuts_long_input: bool = False
     """Whether the server may silently drop input that does not fit. A count of input tokens that is far too low is then
-    an error, also for embeddings."""
+    an error. A long text is also embedded twice, to check that the server has read its end."""
     tools_as_text: bool = False
     """Whether tools are described in the system prompt, because the model takes no declarations. It implies
     `calls_as_text`."""

@@ -13,12 +13,13 @@ from typing import Any, Literal, TypeAlias
 
 import anyio
 
-from adk_core import Agent, OptionsError, PluginError, Request
+from adk_core import Agent, ContextOverflowError, OptionsError, PluginError, Request
 from adk_plugins._search.backend import Backend, Vector
 
 Embedder: TypeAlias = str | Callable[[list[str]], Any]
 PROBE = "The ferry to the island leaves at nine, and a ticket costs 4 euros."
 _PROBE_TOLERANCE = 0.05  # Hosted models do not return exactly the same numbers each time.
+_SHORTEST_SPLIT = 32  # If a text of this many characters is too long for the model, something else is wrong.
 
 
 class EmbeddingClient:
@@ -69,7 +70,25 @@ class EmbeddingClient:
     async def embed(
         self, texts: list[str], purpose: Literal["document", "query"], request: Request | None
     ) -> list[Vector]:
-        """Return a unit vector for each text. In a run, a model's tokens count in the run's usage and budget."""
+        """Return a unit vector for each text. In a run, a model's tokens count in the run's usage and budget.
+
+        A text that is too long for the model gets the mean of the vectors of its halves, so that all of it counts.
+        """
+        try:
+            return await self._embed_whole(texts, purpose, request)
+        except ContextOverflowError:
+            if len(texts) == 1 and len(texts[0]) <= _SHORTEST_SPLIT:
+                raise
+        if len(texts) > 1:  # The error does not say which text is too long.
+            middle = len(texts) // 2
+            first = await self.embed(texts[:middle], purpose, request)
+            return first + await self.embed(texts[middle:], purpose, request)
+        halves = await self.embed(_split_text(texts[0]), purpose, request)
+        return [_normalize([sum(numbers) for numbers in zip(*halves, strict=True)])]
+
+    async def _embed_whole(
+        self, texts: list[str], purpose: Literal["document", "query"], request: Request | None
+    ) -> list[Vector]:
         result = await self._call(texts, purpose, request)
         try:
             vectors = [_normalize([float(number) for number in vector]) for vector in result]
@@ -94,6 +113,14 @@ class EmbeddingClient:
             return await request.embed(texts, model=embedder, options=self._options, purpose=purpose)
         async with Agent(embedder, options=self._options) as agent:
             return (await agent.embed(texts, purpose=purpose)).vectors
+
+
+def _split_text(text: str) -> list[str]:
+    """Return the halves of `text` that are not blank. They meet at a space if one is near the middle."""
+    middle = len(text) // 2
+    space = text.rfind(" ", middle // 2, middle + 1)
+    at = space if space > 0 else middle
+    return [half for half in (text[:at], text[at:]) if half.strip()]
 
 
 def _exhaust(result: Any) -> Any:

@@ -32,8 +32,10 @@ async def embed(request: Request, texts: Sequence[str]) -> Sequence[Sequence[flo
             requests = [{"model": model, **content, **task, **size} for content in contents]
             bodies, read = [{"requests": requests}], _read_batch
     vectors: list[Sequence[float]] = []
+    forbids_cutting = read is not _read_batch
     for body in bodies:
-        vectors += await send_embedding_request(request, finish_request(request, body).body, read)
+        finished = finish_request(request, body).body
+        vectors += await send_embedding_request(request, finished, read, forbids_cutting=forbids_cutting)
     return vectors
 
 

@@ -15,7 +15,7 @@ async def embed(request: Request, texts: Sequence[str]) -> Sequence[Sequence[flo
         body["options"] = {"num_ctx": request.options.num_ctx}
     if request.embedding and request.embedding.dimensions:
         body["dimensions"] = request.embedding.dimensions
-    return await send_embedding_request(request, finish_request(request, body).body, _read)
+    return await send_embedding_request(request, finish_request(request, body).body, _read, forbids_cutting=True)
 
 
 def _read(response: Json, _: Mapping[str, str]) -> tuple[Sequence[Sequence[float]], int]:

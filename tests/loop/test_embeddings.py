@@ -1,6 +1,7 @@
 """Embeddings on each wire, and their batches, errors and usage."""
 
 import math
+import zlib
 
 import pytest
 
@@ -257,3 +258,64 @@ async def test_a_long_text_that_is_counted_in_full_has_no_repair(embed, server):
 async def test_a_user_may_ask_the_server_to_cut(embed):
     options = {"extra_body": {"truncate": True}}
     assert (await embed([LONG], "openai-chat:nomic-embed-text:latest", options)).repairs == ()
+
+
+def cutting_server(window, *, counts=False, rejects=False):
+    """Return a server at which each character is a token, and only the first `window` of them are read."""
+
+    def respond(received):
+        body = received.json
+        texts = body.get("input") or list(map(text_of, body["requests"]))
+        if rejects and max(map(len, texts)) > window:
+            return ServerReply({"error": {"message": "That is too much."}}, status=400)
+        vectors = [[1.0, zlib.crc32(text[:window].encode()) / 2**32] for text in texts]
+        tokens = counts * sum(len(text[:window]) for text in texts)
+        if "input" in body:
+            return ServerReply({"data": [{"embedding": each} for each in vectors], "usage": {"prompt_tokens": tokens}})
+        return ServerReply({"embeddings": [{"values": each} for each in vectors]})
+
+    return respond
+
+
+SERVERS_THAT_CUT = [
+    ("gemini:gemini-embedding-001", 2048, False),
+    ("lmstudio:text-embedding-nomic", 512, False),
+    ("openai-chat:all-minilm:latest", 256, True),
+]
+
+
+@hookimpl
+def query_server():
+    return {}
+
+
+@pytest.mark.parametrize(("model", "window", "counts"), SERVERS_THAT_CUT)
+async def test_a_text_that_is_one_token_too_long_is_an_error(server, model, window, counts):
+    server.respond = cutting_server(window, counts=counts)
+    async with Agent(model, options={"base_url": server.url, "api_key": KEY}, plugins=[query_server]) as agent:
+        assert len((await agent.embed(["short", "a" * (window - 1)])).vectors) == 2
+        with pytest.raises(ContextOverflowError, match=f"{window + 1:,} characters fills the window"):
+            await agent.embed(["short", "a" * (window - 1), "b" * (window + 1)])
+
+
+async def test_only_texts_that_might_fill_the_window_are_embedded_again_and_charged(embed, server):
+    server.respond = cutting_server(8000)
+    result = await embed(["short", "a" * 2000, "b" * 3000], "gemini:gemini-embedding-001")
+    assert [[text_of(each)[0] for each in sent.json["requests"]] for sent in server.requests] == [[*"sab"], ["b"]]
+    assert len(result.charges) == 2
+
+
+async def test_a_count_below_the_window_needs_no_second_request(embed, server):
+    await embed(["a" * 3000 + " 1"], "gemini:gemini-embedding-001")
+    assert len(server.requests) == 1
+
+
+async def test_a_server_that_rejects_the_longer_text_has_read_the_original(embed, server):
+    server.respond = cutting_server(256, rejects=True)
+    assert len((await embed(["a" * 256], "openai-chat:all-minilm:latest")).vectors) == 1
+
+
+async def test_a_server_that_was_told_not_to_cut_is_not_probed(embed, server):
+    server.respond = lambda _: ServerReply({"embedding": {"values": [1.0]}})
+    await embed(["a" * 3000], "vertex:gemini-embedding-001")
+    assert len(server.requests) == 1
