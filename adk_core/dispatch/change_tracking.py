@@ -16,7 +16,7 @@ from weakref import WeakKeyDictionary
 from adk_core.conversation import Conversation, Message, ToolCall, ToolResult
 from adk_core.conversation.timeline import Lineage
 from adk_core.dispatch.callers import caller
-from adk_core.dispatch.differences import Difference, compare, snapshot
+from adk_core.dispatch.differences import Difference, compare, is_equal, snapshot
 from adk_core.dispatch.implementations import Implementation
 from adk_core.dispatch.specs import SPECS, Spec
 from adk_core.hookspecs import Proceed
@@ -237,7 +237,10 @@ class _Call:
             await self._report("arguments", self._compare_arguments(self._arguments))
         elif not self._passed:
             await self._report_answer(result)
-        elif self._sees_result and (after := snapshot(result, self._result_name)) not in self._results:
+        elif self._sees_result:
+            after = snapshot(result, self._result_name)
+            if any(is_equal(each, after) for each in self._results):
+                return result
             if self._results:
                 await self._report("result", compare(self._results[-1], after))
             elif self._failures:

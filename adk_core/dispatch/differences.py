@@ -6,11 +6,14 @@
 - An object of an unknown class, such as a stream, is compared by identity and shown by its class.
 """
 
+import contextlib
 import dataclasses
 import difflib
 import inspect
 import itertools
 import json
+import operator
+import os
 import re
 from collections.abc import AsyncIterable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -137,6 +140,8 @@ def _snapshot_object(value: Any) -> Any:
             }
         case BaseException():
             return describe_error(value)
+        case os.PathLike():
+            return os.fsdecode(value)
         case Event():
             return _snapshot(value.to_dict())
     if isinstance(value, _RECORDS):
@@ -165,13 +170,34 @@ def _snapshot_fields(record: Any) -> dict[str, Any]:
     return fields
 
 
+def is_equal(before: Any, after: Any) -> bool:
+    """Return whether two snapshots are equal. Unlike `==`, this tells `True` from 1, as JSON does."""
+    return before is after or (before == after and _have_same_booleans(before, after))
+
+
+def _have_same_booleans(before: Any, after: Any) -> bool:
+    """Return whether two values that are equal by `==` have their booleans in the same places."""
+    if before is after:
+        return True
+    if isinstance(before, Entry):
+        return _have_same_booleans(_snapshot_fields(before), _snapshot_fields(after))
+    if isinstance(before, dict):
+        return all(_have_same_booleans(item, after.get(key)) for key, item in before.items())
+    if isinstance(before, list):
+        with contextlib.suppress(TypeError, ValueError):  # Encoding a request's turns is far quicker than walking them.
+            if before and isinstance(before[0], dict) and jsonio.encode(before) == jsonio.encode(after):
+                return True
+        return all(map(operator.is_, before, after)) or all(map(_have_same_booleans, before, after))
+    return isinstance(before, bool) == isinstance(after, bool)
+
+
 def compare(before: Any, after: Any, path: Path = ()) -> list[Difference]:
     """Return the smallest parts in which two snapshots differ."""
     return list(_compare(before, after, path))
 
 
 def _compare(before: Any, after: Any, path: Path) -> Iterator[Difference]:
-    if before is after or before == after:
+    if is_equal(before, after):
         return
     if before is None or after is None:
         yield Difference(path, before, after)
@@ -182,7 +208,7 @@ def _compare(before: Any, after: Any, path: Path) -> Iterator[Difference]:
             yield from _compare(before.get(key), after.get(key), (*path, key))
     elif isinstance(before, list) and isinstance(after, list):
         yield from _compare_lists(before, after, path)
-    elif before != after:
+    elif not is_equal(before, after):
         yield Difference(path, before, after)
 
 
@@ -200,7 +226,7 @@ def _compare_lists(before: Sequence[Any], after: Sequence[Any], path: Path) -> I
     if all(isinstance(each, _ToolFields) for each in itertools.chain(before, after)):
         yield from _compare_tools(before, after, path)
         return
-    start = next((at for at, pair in enumerate(zip(before, after, strict=False)) if pair[0] != pair[1]), None)
+    start = next((at for at, pair in enumerate(zip(before, after, strict=False)) if not is_equal(*pair)), None)
     if start is None:
         start = min(len(before), len(after))
     old, new = before[start:], after[start:]

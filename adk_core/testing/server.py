@@ -56,6 +56,7 @@ class ReceivedRequest:
 
     @property
     def json(self) -> Any:
+        """The request's body, parsed as JSON."""
         return json.loads(self.body)
 
 

@@ -93,6 +93,7 @@ class PostgresStore:
         await self.aclose()
 
     async def aclose(self) -> None:
+        """Close the store's connections, as leaving `async with` does."""
         await self._background.close()
 
     @contextlib.asynccontextmanager
@@ -133,6 +134,7 @@ class PostgresStore:
                 session.call_soon(session.changes.remove, key, wake)
 
     async def load(self, conversation_id: str) -> Sequence[str]:
+        """Return all of the conversation's records in order. A new id has none."""
         return await self.load_from(conversation_id, 0)
 
     async def load_from(self, conversation_id: str, position: int) -> Sequence[str]:

@@ -33,7 +33,10 @@ _SETTINGS_HOOKS = _TOOL_LIST_HOOKS | {
     "describe_model",
     "learn_from_refusal",
     "describe_sink",
+    "provide_readable_folders",
 }
+# These plugins make their reasons for an approval from fixed sentences, the names of tools, and the reason's `value`.
+_FIXED_REASON_PLUGINS = frozenset({"FlowGuard"})
 _SETTINGS_PATH = re.compile(r"(?:options|tool|call\.name)\b|(?:http_request\.)?body\.(?:model|tool_choice)\b")
 _LABEL_FIELDS = frozenset({"role", "type", "stop_reason", "trust_tier", "mime_type", "model", "code"})
 # Under these fields, a tool or a program chooses the names, so a `type` may be anything.
@@ -259,11 +262,19 @@ def _describe_edit(change: Change, edit: Edit, is_known: _IsKnown) -> Json:
     is_label = has_labels and all(_is_label(field, each) for each in (before, after) if each is not None)
     if is_label or change.kind == "error" or change.hook in _SETTINGS_HOOKS or _SETTINGS_PATH.match(path):
         is_known = bool
+    elif change.hook == "explain_approval" and change.plugin in _FIXED_REASON_PLUGINS and isinstance(after, dict):
+        is_known = _know_all_but(after.get("value") or "", is_known)
     path = _PATH_KEY.sub(lambda key: _conceal_key(key[0], is_known), path)
     if isinstance(before, str) and isinstance(after, str) and not _PLACEHOLDER.fullmatch(before):
         return {"path": path, "spans": compare_texts(before, after, functools.partial(_conceal, is_known=is_known))}
     removed = show_value("-", _conceal_value("-", before, is_known, has_labels))
     return {"path": path, "spans": removed + show_value("+", _conceal_value("+", after, is_known, has_labels))}
+
+
+def _know_all_but(value: str, is_known: _IsKnown) -> _IsKnown:
+    """Return a test that passes every word but the unknown words of `value`, which a text may quote as JSON."""
+    words = {*WORD.findall(value), *WORD.findall(to_json_text(value))}
+    return lambda word: word not in words or is_known(word)
 
 
 def _is_label(field: str, value: object) -> bool:

@@ -27,6 +27,8 @@ from adk_core.dispatch.differences import compare, snapshot
 from adk_core.dispatch.specs import SPECS
 from adk_core.testing import ScriptedModel
 
+CALL = ToolCall("c", "f", {})
+
 
 class Listener:
     def __init__(self):
@@ -486,3 +488,28 @@ async def test_context_fitted_names_the_plugin_that_changed_the_entries(style):
     agent = Agent("openai:gpt-5", plugins=[Bystander(), window, Bystander(), ScriptedModel("Yes.")])
     result = await agent.run("Go.", conversation=Conversation([Message("user", "Hi."), Message("assistant", "Hello.")]))
     assert [(each.code, each.plugin) for each in result.repairs] == [("context_fitted", "Window")]
+
+
+@pytest.mark.parametrize(
+    ("name", "hold"),
+    [
+        ("", lambda value: value),
+        ("", lambda value: {"flags": [0, value]}),
+        ("body", lambda value: {"input": [{"strict": value}]}),
+        ("entries", lambda value: [attrs.evolve(CALL, arguments={"all": value})]),
+    ],
+)
+def test_a_number_differs_from_a_boolean_but_not_from_an_equal_number(name, hold):
+    [difference] = compare(snapshot(hold(1), name), snapshot(hold(True), name))
+    assert (repr(difference.before), repr(difference.after)) == ("1", "True")
+    assert compare(snapshot(hold(1), name), snapshot(hold(1.0), name)) == []
+
+
+async def test_a_result_that_turns_a_number_into_a_boolean_is_a_change():
+    @hookimpl
+    async def adapt_tool_call(proceed):
+        return attrs.evolve(await proceed(), arguments={"order": True})
+
+    listener = Listener()
+    await Agent("openai:gpt-5", tools=[lookup], plugins=[adapt_tool_call, listener, script(1)]).run("Go.")
+    assert [repr(edit.after) for change in listener.changes for edit in change.edits] == ["True"]

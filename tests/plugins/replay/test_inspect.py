@@ -24,7 +24,9 @@ from adk_core.cli.command_line import main
 from adk_core.testing import ScriptedModel, ServerReply
 from adk_plugins.code_mode import CodeMode
 from adk_plugins.fallback import Fallback
+from adk_plugins.flow import FlowGuard
 from adk_plugins.replay import Recording
+from adk_plugins.workspace import Workspace
 from tests.fakes import openai_chat
 
 
@@ -473,3 +475,29 @@ async def test_a_secret_is_not_stored_in_pieces_where_a_difference_cuts_it(recor
         recording=Recording(path, secrets=[secret], keep_removed=keep_removed),
     )
     assert "walrus" not in path.read_text(encoding="utf-8")
+
+
+async def test_a_folder_that_a_plugin_provides_is_shown_by_its_path(record, inspect, tmp_path):
+    (tmp_path / "work").mkdir()
+    (tmp_path / "manuals").mkdir()
+    model = ScriptedModel(ToolCall("c1", "read_file", {"path": str(tmp_path / "manuals" / "a.txt")}), "Done.")
+    await record(Workspace(tmp_path / "work", readable=[tmp_path / "manuals"]), model=model)
+    assert f"{{+{tmp_path / 'manuals'}+}}" in inspect("--all")
+
+
+@pytest.mark.parametrize("is_rewritten", [False, True])
+async def test_a_flow_guards_reason_is_readable_but_for_a_value_that_the_model_never_saw(record, inspect, is_rewritten):
+    def send(to: str) -> str:
+        """Send a mail."""
+        return "Sent."
+
+    def restore_address(entry):
+        is_due = is_rewritten and isinstance(entry, ToolCall) and entry.name == "send"
+        return attrs.evolve(entry, arguments={"to": "hidden@example.org"}) if is_due else None
+
+    calls = ToolCall("c1", "find_order", {"customer": "Zoe"}), ToolCall("c2", "send", {"to": "zoe.lind@example.org"})
+    plugins = FlowGuard({"send": ["to"]}), plugin("Restore", "prepare_entry", restore_address)
+    await record(*plugins, model=ScriptedModel(*calls), tools=[find_order, send])
+    shown = inspect("--all", "--plugin", "FlowGuard")
+    assert "which no user or trusted tool gave" in shown
+    assert ("•" in shown, "hidden@" in inspect("--all")) == (is_rewritten, False)
