@@ -36,6 +36,9 @@ class ChargeAccount(Protocol):
     async def authorize_call(self, request: "Request") -> None:
         """Let the plugins forbid a model call, if anything was charged since they last allowed one."""
 
+    async def authorize_embedding(self, request: "Request") -> None:
+        """Let the plugins forbid a request for embeddings."""
+
 
 class ProgressSource(Protocol):
     """The part of a run's `RunState` that the layers below the loop use."""
