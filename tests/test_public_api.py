@@ -133,7 +133,7 @@ def test_every_python_name_in_the_table_of_typescript_names_exists():
         line.split("|")[2] for line in (DOCS / "from-typescript.md").read_text().splitlines() if line.startswith("|")
     ]
     names = re.findall(r"`([\w.]+)(?:\((\w+)\))?`", " ".join(cells))
-    assert len(names) == " ".join(cells).count("`") // 2 > 20
+    assert len(names) == " ".join(cells).count("`") // 2 > 80
     for path, parameter in names:
         first, *rest = path.split(".")
         found = functools.reduce(getattr, rest, scope[first])
