@@ -8,6 +8,8 @@ import pytest
 
 import adk_core
 from adk_core import battery, hookspecs
+from adk_plugins.bedrock_converse import BedrockOptions
+from adk_plugins.openai_responses import OpenAIOptions
 from tests import references, surface
 
 DOCS = surface.ROOT / "docs"
@@ -129,6 +131,7 @@ def test_the_generated_pages_are_up_to_date():
 def test_every_python_name_in_the_table_of_typescript_names_exists():
     scope = {name: getattr(adk_core, name) for name in adk_core.__all__}
     scope |= {"battery": battery, "hookspecs": hookspecs}
+    scope |= {"OpenAIOptions": OpenAIOptions, "BedrockOptions": BedrockOptions}
     cells = [
         line.split("|")[2] for line in (DOCS / "from-typescript.md").read_text().splitlines() if line.startswith("|")
     ]
