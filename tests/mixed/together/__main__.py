@@ -62,7 +62,7 @@ def warm_up():
     """Load all that is loaded on first use, so that no fork has to. A program would make this process unfit to fork."""
     for name in ("adk_plugins.postgres", "adk_plugins._search.postgres") * ("ADK_LIVE_POSTGRES" in os.environ):
         importlib.import_module(name)
-    with mock.patch.dict(WEIGHTS, run_code=0):
+    with mock.patch.dict(WEIGHTS, run_code=0), mock.patch("tests.mixed.together.scenes.ROUNDS", 3):
         play(_WARM_UP_SEED, fakes.violations, can_fork=False)
     gc.freeze()
 
