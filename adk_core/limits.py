@@ -29,6 +29,7 @@ VOCABULARY_SECONDS = 30.0
 CHILD_DEPTH = 32
 AGENT_FILE_BYTES = MIB
 BATCH_JSON_CHARACTERS = 64 * MIB  # for one line of a batch's input, or for all of it if it is an array
+BATCH_ROWS = 1_000_000  # A key for each row is in memory while the input is validated.
 NOTICE_CHARACTERS = 16_000
 
 BYTES_DECODED_ON_LOOP = 128 * 1024  # More than this of a store's records is decoded in a thread.

@@ -20,11 +20,12 @@ from typing import Any, TypeAlias
 import anyio
 import attrs
 
-from adk_core import OptionsError
+from adk_core import OptionsError, PluginError
 from adk_plugins._search import Change, Record, SearchIndex
 from adk_plugins.knowledge.files import Listing, list_documents, name_roots
+from adk_plugins.knowledge.parser_process import ParserProcess
 from adk_plugins.knowledge.passages import to_records
-from adk_plugins.knowledge.readers import FILE_BYTES, Document, DocumentError, read_document
+from adk_plugins.knowledge.readers import FILE_BYTES, Document, DocumentError
 
 OnProgress: TypeAlias = Callable[[str, int, int], object]
 
@@ -67,13 +68,16 @@ class Library:
 
     async def add(self, source: str, markdown: str) -> None:
         def parse() -> list[Record]:
-            sections = read_document(markdown.encode(errors="replace"), ".md").sections
+            sections = parser.parse(markdown.encode(errors="replace"), ".md").sections
             return to_records(source, sections, self._passage_size)
 
         try:
-            passages = await anyio.to_thread.run_sync(parse)
+            with ParserProcess() as parser:
+                passages = await anyio.to_thread.run_sync(parse, abandon_on_cancel=True)
         except DocumentError as error:
             raise OptionsError(f"The text of {source!r:.80} {error}.") from None
+        except OSError as error:
+            raise PluginError(f"The text of {source!r:.80} cannot be parsed: {error.strerror}.") from error
         replacement = Change(self.collection, delete_sources=[source], put=passages)
         await self._index.write(replacement, Change(self._manifest, delete=[source]))
 
@@ -140,16 +144,17 @@ class Library:
             while waiting and size < _RECORDS_PER_WRITE and time.monotonic() < deadline:
                 source, (name, path) = waiting.pop()
                 entry = Record(source, "", source=name, metadata=origins[name])
-                added = self._read_file(path, entry, known.get(source), report)
+                added = self._read_file(path, entry, known.get(source), report, parser)
                 size += sum(len(change.put) for change in added)
                 changes += added
             return changes
 
-        while waiting:
-            if changes := await anyio.to_thread.run_sync(read_batch):
-                await self._index.write(*changes)
-            if report.updated:
-                on_progress("Reading", len(files) - len(waiting), len(files))
+        with ParserProcess() as parser:
+            while waiting:
+                if changes := await anyio.to_thread.run_sync(read_batch, abandon_on_cancel=True):
+                    await self._index.write(*changes)
+                if report.updated:
+                    on_progress("Reading", len(files) - len(waiting), len(files))
         # Removing comes last, so that the passages of a file that has moved find their vectors.
         report.deleted.extend(
             source
@@ -165,7 +170,9 @@ class Library:
             self._expected = {files[source][0] for source in (*report.updated, *report.unchanged)}
         return report
 
-    def _read_file(self, path: Path, entry: Record, old: Record | None, report: IngestReport) -> list[Change]:
+    def _read_file(
+        self, path: Path, entry: Record, old: Record | None, report: IngestReport, parser: ParserProcess
+    ) -> list[Change]:
         """Return the changes that bring one file up to date, and add the outcome to `report`."""
         source = entry.id
         before = old.metadata if old else {}
@@ -178,7 +185,7 @@ class Library:
                 data = path.read_bytes()
                 facts["hash"] = hashlib.sha256(data).hexdigest()
                 if not (is_parsed_alike and facts["hash"] == before["hash"]):
-                    sections, facts["problem"] = _parse(data, path.suffix)
+                    sections, facts["problem"] = _parse(parser, data, path.suffix)
                     passages = to_records(source, sections, self._passage_size)
                     changes.append(Change(self.collection, delete_sources=[source], put=passages))
         except OSError as error:
@@ -195,9 +202,9 @@ class Library:
         return changes
 
 
-def _parse(data: bytes, suffix: str) -> Document:
+def _parse(parser: ParserProcess, data: bytes, suffix: str) -> Document:
     try:
-        document = read_document(data, suffix)
+        document = parser.parse(data, suffix)
     except DocumentError as error:
         return Document([], str(error))
     return document if any(section.text.strip() for section in document.sections) else Document([], "is empty")

@@ -14,6 +14,7 @@ from adk_core.battery import decode_text
 
 FILE_BYTES = 64 * 2**20
 TEXT_CHARACTERS = 16_000_000
+_CHEAP_MARKDOWN_BYTES = 128 * 2**10
 _HEADING_CHARACTERS = 100
 _FRONT_MATTER = re.compile(r"\A---[ \t]*\n(\w+:.*?)\n---[ \t]*\n", re.DOTALL)
 _PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,6}-----[^-]{100}|PuTTY-User-Key-File-\d:")
@@ -36,6 +37,12 @@ class Document(NamedTuple):
     problem: str | None = None  # why a part of it has no text
 
 
+def is_cheap_to_parse(size: int, suffix: str) -> bool:
+    """Return whether a file of `size` bytes with this suffix is parsed quickly, whatever it holds."""
+    reader = READERS.get(suffix.lower(), _read_text)
+    return reader is _read_text or (reader is _read_markdown and size <= _CHEAP_MARKDOWN_BYTES)
+
+
 def read_document(data: bytes, suffix: str) -> Document:
     """Parse a file with this suffix, or as plain text if it is unknown. Raise `DocumentError` if that fails."""
     try:
@@ -45,7 +52,7 @@ def read_document(data: bytes, suffix: str) -> Document:
             f"Reading {suffix} files needs {error.name}. Install adk-core with the extra 'knowledge': "
             'pip install ".[knowledge]" in its source folder.'
         ) from error
-    except DocumentError:
+    except (DocumentError, MemoryError):
         raise
     except Exception as error:  # Parsers raise errors of any class for a damaged file.
         raise DocumentError(f"cannot be read: {type(error).__name__}: {error!s:.200}") from error
@@ -121,7 +128,8 @@ def _read_html(data: bytes) -> Document:
     for link in page.select("a:not([href^='http'])"):  # A relative address means nothing outside the page.
         link.unwrap()
     converter = MarkdownConverter(heading_style="atx", strip=["img"], escape_asterisks=False, escape_underscores=False)
-    document = _split_at_headings(converter.convert_soup(page))
+    _check_length(len(markdown := converter.convert_soup(page)))
+    document = _split_at_headings(markdown)
     if not any(section.text.strip() for section in document.sections):
         raise DocumentError("has no text. If scripts fill the page in, save it from a browser")
     return document

@@ -7,7 +7,7 @@
   meanwhile.
 - `listing.py` repairs the list of tools, and `names.py` renames tools that have the same name.
 - `results.py` converts a result's content.
-- `transports.py` knows which secrets and tokens to redact.
+- `transports.py` knows which secrets and tokens to redact. `message_limits.py` limits the size of a server's messages.
 - `config_file.py` reads a file with `mcpServers`.
 - `agent_server.py` serves an agent as an MCP server.
 """

@@ -18,6 +18,7 @@ from adk_core import Agent, Conversation, ConversationStore, OptionsError, RunRe
 from adk_core.battery import alias, redact
 
 _ID_PREFIX = "mcp-"
+_MAX_BODY_BYTES = 8 * 2**20
 _PARAMETERS = {
     "type": "object",
     "properties": {
@@ -46,7 +47,7 @@ class AgentServer:
     @contextlib.asynccontextmanager
     async def http_app(self) -> AsyncIterator[Any]:
         """Yield an ASGI app that speaks Streamable HTTP. The caller must check each request's host and origin."""
-        manager = StreamableHTTPSessionManager(self._server, stateless=True)
+        manager = StreamableHTTPSessionManager(self._server, stateless=True, max_request_body_size=_MAX_BODY_BYTES)
         async with manager.run():
             yield manager.handle_request
 

@@ -4,15 +4,19 @@ A file that cannot be read is an error. An entry that cannot be used costs only 
 a message names keys and variables, never their values.
 """
 
+import io
 import json
+import logging
 import os
 import re
 import sys
+from collections import ChainMap
 from pathlib import Path
 from typing import Any
 
 import attrs
-import dotenv
+from dotenv.parser import parse_stream
+from dotenv.variables import parse_variables
 
 from adk_core import Json, OptionsError
 from adk_core.battery import protect_path, secrets_in
@@ -22,7 +26,10 @@ from adk_plugins.mcp.server import Server
 from adk_plugins.mcp.settings import Settings
 from adk_plugins.mcp.transports import Http, Stdio, Transport
 
+_log = logging.getLogger("adk_plugins.mcp")
+
 _MAX_BYTES = 16 * 2**20  # Claude Code keeps its history in the same file.
+_MAX_ENV_BYTES = 256 * 2**10
 _STRING = r'"(?:[^"\\\n]|\\.)*+"?'
 _COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)")
 _TRAILING_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[}}\]])")
@@ -156,17 +163,36 @@ def _build_stdio(entry: Json, variables: _Variables) -> Stdio:
 
     env = variables.expand(entry.get("env") or {})
     if entry.get("envFile") and isinstance(env, dict):
-        protect_path(path_at("envFile"), private=True)
-        try:
-            with path_at("envFile").open(encoding="utf-8-sig") as file:
-                env = {
-                    name: value for name, value in dotenv.dotenv_values(stream=file).items() if value is not None
-                } | env
-        except (OSError, UnicodeDecodeError) as error:
-            raise OptionsError(f'Its "envFile" cannot be read: {type(error).__name__}.') from None
+        env = _read_env_file(path_at("envFile")) | env
     command = variables.expand(entry.get("command"))
     command = os.path.expanduser(command) if isinstance(command, str) else command
     return Stdio(command, variables.expand(entry.get("args") or []), env, path_at("cwd"))
+
+
+def _read_env_file(path: Path) -> dict[str, str]:
+    """Return the variables in an `envFile`. They are expanded here, because `A=${A}${A}` doubles with each line."""
+    protect_path(path, private=True)
+    too_large = f'Its "envFile" is over the limit of {_MAX_ENV_BYTES >> 10} KiB'
+    try:
+        with path.open("rb") as file:
+            data = file.read(_MAX_ENV_BYTES + 1)
+        if len(data) > _MAX_ENV_BYTES:
+            raise OptionsError(f"{too_large}.")
+        lines = io.StringIO(data.decode("utf-8-sig"), newline=None)
+    except (OSError, UnicodeDecodeError) as error:
+        raise OptionsError(f'Its "envFile" cannot be read: {type(error).__name__}.') from None
+    values: dict[str, str] = {}
+    known = ChainMap(values, dict(os.environ))
+    room = _MAX_ENV_BYTES
+    for binding in parse_stream(lines):
+        if binding.error:
+            _log.warning("Line %d of %s is skipped, because it sets no variable.", binding.original.line, path)
+        elif binding.key is not None and binding.value is not None:
+            pieces = [each.resolve(known) for each in parse_variables(binding.value)]
+            if (room := room - sum(map(len, pieces))) < 0:
+                raise OptionsError(f"{too_large} once its variables are expanded.")
+            values[binding.key] = "".join(pieces)
+    return values
 
 
 def default_oauth(settings: Settings) -> OAuth | None:

@@ -21,6 +21,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from adk_core import OptionsError
 from adk_core.battery import protect_path, redact, secrets_in
+from adk_plugins.mcp.message_limits import MESSAGE_BYTES, STDIO_ENCODING, limit_body
 
 Streams = tuple[Any, Any]  # Incoming and outgoing. The SDK does not export their types.
 PathLike = str | os.PathLike[str]
@@ -29,7 +30,6 @@ _Value = TypeVar("_Value")
 NO_PROXY_FOR_LOOPBACK = dict.fromkeys(("all://localhost", "all://127.0.0.1", "all://[::1]"))
 _REMEMBERED_TOKENS = 4
 
-_EVENT_BYTES = 64 * 2**20  # The SDK's own 1 MiB is less than a screenshot.
 _URL_LOGGERS = ("httpx2", "mcp.client.streamable_http", "mcp.client.sse")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
@@ -105,7 +105,9 @@ class Stdio(Transport):
         for path in (os.path.join(folder or "", each) for each in (program, *rest)):
             if os.path.isfile(path):  # The server's script runs outside any sandbox.
                 protect_path(path)
-        self._parameters = StdioServerParameters(command=program, args=rest, env=env, cwd=folder)
+        self._parameters = StdioServerParameters(
+            command=program, args=rest, env=env, cwd=folder, encoding=STDIO_ENCODING
+        )
         super().__init__(os.path.basename(command), secrets_in(args=rest, env=env))
 
     @asynccontextmanager
@@ -158,17 +160,17 @@ class Http(Transport):
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20),
             mounts=NO_PROXY_FOR_LOOPBACK,
             auth=self.auth,
-            event_hooks={"response": [note_status]},
+            event_hooks={"response": [limit_body, note_status]},
         )
         with self._redact_logs():
             if self._is_sse:
                 async with sse_client(
-                    self.url, httpx_client_factory=lambda *_, **__: client, max_sse_event_size=_EVENT_BYTES
+                    self.url, httpx_client_factory=lambda *_, **__: client, max_sse_event_size=MESSAGE_BYTES
                 ) as streams:
                     yield streams
                 return
             transport = streamable_http_client(
-                self.url, http_client=client, max_sse_event_size=_EVENT_BYTES, keep_open_on_network_error=True
+                self.url, http_client=client, max_sse_event_size=MESSAGE_BYTES, keep_open_on_network_error=True
             )
             async with client, transport as streams:
                 yield streams

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from adk_core import Artifact, Conversation, Message, Tool, ToolCall, ToolResult, hookimpl, limits
 from adk_core.battery import rewrite_schema
 from adk_core.builtin.artifacts import query_limits
+from tests.benchmarks import feature_limit_cases as features
 from tests.benchmarks import workloads
 from tests.benchmarks.contenders.with_adk_core import new_agent
 from tests.benchmarks.oversized import FAR_TOO_DEEP, nested_text
@@ -109,6 +110,8 @@ def _grep(pattern):
 _EVENT, _BODY = _size(limits.STREAM_EVENT_BYTES), _size(limits.RESPONSE_BYTES)
 _STORED, _DEPTH = _size(limits.STORED_CONVERSATION_BYTES), f"limit of {limits.JSON_DEPTH} levels"
 _TOO_DEEP = limits.JSON_DEPTH + 1
+_LONG = "x" * limits.MIB
+_SERVERS = {"shop": {"command": "shop", "envFile": ".env"}}
 
 CASES = [
     Case("An endless stream line", _EVENT, _reply("line")),
@@ -153,6 +156,40 @@ CASES = [
             ),
             ("A pattern of a billion repeats", "repeats too much", "((a{1000}){1000}){1000}"),
             ("A pattern that backtracks without end", "takes too long", "^(a|aa)+$"),
+        )
+    ),
+    Case("An agent file of 4 GiB", f"limit of {limits.AGENT_FILE_BYTES:,} bytes", features.agent_file),
+    Case("A `SKILL.md` of 4 GiB", "limit of 1,048,576 bytes", features.skill),
+    Case("An `AGENTS.md` of 4 GiB", "10 MiB", features.agents_md),
+    Case("A document of 4 GiB", "limit of 64 MiB", features.document("a.pdf", lambda: 2**32)),
+    Case("A small PDF that takes minutes", "s for parsing", features.document("a.pdf", features.slow_pdf)),
+    Case("An `mcpServers` file of 4 GiB", "16 MiB", features.mcp_file(2**32)),
+    Case("An `envFile` of 4 GiB", "limit of 256 KiB", features.mcp_file(_SERVERS, 2**32)),
+    Case("An `envFile` that doubles", "limit of 256 KiB", features.mcp_file(_SERVERS, b"A=x${A}${A}\n" * 60)),
+    Case("An MCP message of 128 MiB over stdio", "limit of 64 MiB", features.mcp_message),
+    Case("A chat's upload of 1 GiB", "limit of 8,388,608 bytes", features.chat_upload),
+    Case("A batch's line of 4 GiB", f"limit of {limits.BATCH_JSON_CHARACTERS:,}", features.batch(lambda: 2**32)),
+    Case(
+        "A batch of ten times too many rows",
+        f"limit of {limits.BATCH_ROWS:,} rows",
+        features.batch(lambda: b'"Hi."\n' * 10 * limits.BATCH_ROWS),
+    ),
+    Case("A recording of 4 GiB", "limit of 1,024 MiB", features.recording),
+    *(
+        Case(title, words, prepare, is_for_the_model=True)
+        for title, words, prepare in (
+            ("A workspace's file of 4 GiB", "10 MiB", features.workspace_call("read_file", path="huge.txt")),
+            ("A workspace's path of 1 MiB", "1024 characters", features.workspace_call("read_file", path=_LONG)),
+            (
+                "A workspace's search of 1 MiB",
+                "2000 characters",
+                features.workspace_call("search_files", pattern=_LONG),
+            ),
+            ("A workspace's plan of 1 MiB", "8000 characters", features.workspace_call("plan", text=_LONG)),
+            ("A memory of 10 MiB", "1,000 characters", features.memory),
+            ("A notice of 10 MiB", f"{limits.NOTICE_CHARACTERS:,} characters", features.notice),
+            ("A program of 1 MiB", "100,000 characters", features.program(_LONG)),
+            ("A program that fills memory", "memory", features.program("a = []\nwhile True: a.append('x' * 10**6)")),
         )
     ),
 ]

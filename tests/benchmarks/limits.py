@@ -1,12 +1,15 @@
 """Go past limits on input at their real values, and measure the time and memory that each refusal takes.
 
 Each input goes to a fresh process that is capped at 2 GiB of address space and 20 s of CPU. Seconds are wall time with
-the default retries. Memory is the rise of the resident peak, once the input is built. The command fails unless each
-refusal names its limit, in an `AdkError` or, for what the model asked for, in an error result.
+the default retries. Memory is the rise of the resident peak, once the input is built. It leaves out child processes,
+such as the one that parses documents. The command fails unless each refusal names its limit: in an `AdkError`, in an
+error result for what the model asked for, or in a report, which is a repair, an `IngestReport` or an HTTP response.
 """
 
+import contextlib
 import resource
 import sys
+import tempfile
 import time
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
@@ -24,7 +27,11 @@ async def attempt(index, url):
     """How the input was refused and in what words, the seconds until then, and the rise of peak resident memory."""
     for kind, cap in (("AS", MOST_ADDRESS_SPACE), ("CPU", MOST_CPU_SECONDS), ("CORE", 0)):
         resource.setrlimit(getattr(resource, f"RLIMIT_{kind}"), (cap, cap))
-    case = CASES[index]
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        return await _measure(CASES[index], url)
+
+
+async def _measure(case, url):
     act = case.prepare(url)
     Path("/proc/self/clear_refs").write_text("5")  # Forget the peak of building the input.
     before, started = megabytes("VmRSS"), time.perf_counter()
@@ -33,9 +40,15 @@ async def attempt(index, url):
     except AdkError as error:
         refusal, words = f"`{type(error).__name__}`", "" if case.is_for_the_model else str(error)
     else:
-        errors = [result.content for result in results or () if result.is_error and case.is_for_the_model]
-        refusal, words = "an error result" if errors else "none", "".join(errors)
+        refusal, words = _read_refusal(case, results)
     return refusal, words, time.perf_counter() - started, max(megabytes("VmHWM") - before, 0)
+
+
+def _read_refusal(case, results):
+    if results and isinstance(results, str):
+        return "a report", results
+    errors = [result.content for result in results or () if result.is_error and case.is_for_the_model]
+    return "an error result" if errors else "none", "".join(errors)
 
 
 def summarise(rows):

@@ -243,6 +243,15 @@ async def test_a_bad_line_is_named_before_anything_is_paid_for(batch, model, mon
     assert (model.asked, list(Path().glob("*results*"))) == ([], [])
 
 
+async def test_too_many_rows_are_an_error_before_anything_is_paid_for(batch, model, monkeypatch):
+    monkeypatch.setattr(limits, "BATCH_ROWS", 2)
+    write_rows("a", "b", "c")
+    status, err = await batch()
+    assert (status, model.asked) == (1, []) and "over the limit of 2 rows" in err
+    write_rows("a", "b")
+    assert (await batch())[0] == 0
+
+
 async def test_an_edited_input_pays_only_for_what_is_new(batch, model):
     write_rows({"id": "a", "prompt": "old"}, "same", "same", {"id": "b", "prompt": "kept", "label": 1})
     await batch()

@@ -11,7 +11,7 @@ import itertools
 import json
 import sys
 import tempfile
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
 
@@ -56,7 +56,10 @@ def read_prompts(name: str) -> Iterator[Prompts]:
                 open(sys.stdin.fileno() if name == "-" else name, "rb", closefd=name != "-") as file,
                 io.TextIOWrapper(file, encoding_of(file.peek(4)), errors="surrogateescape") as text,
             ):
-                for row in _to_rows(_parse(text, source)):
+                if name != "-" and text.seekable():  # Counting takes a fraction of the time that validating does.
+                    deque(_limit_rows(_parse(text, source), source), maxlen=0)
+                    text.seek(0)
+                for row in _to_rows(_limit_rows(_parse(text, source), source)):
                     copy.write(f"{json.dumps(row)}\n")
                     count += 1
         except OSError as error:
@@ -87,6 +90,12 @@ def _parse(file: IO[str], source: str) -> Iterator[tuple[str, Any]]:
             raise _too_long(f"{source}'s array")
     for number, value in enumerate(_decode(text.getvalue(), source, first[0]), 1):
         yield f"{source}, item {number}", value
+
+
+def _limit_rows(rows: Iterator[tuple[str, Any]], source: str) -> Iterator[tuple[str, Any]]:
+    yield from itertools.islice(rows, limits.BATCH_ROWS)
+    if next(rows, None) is not None:
+        raise OptionsError(f"{source} is over the limit of {limits.BATCH_ROWS:,} rows. Split it into several batches.")
 
 
 def _read_lines(file: IO[str], source: str) -> Iterator[tuple[int, str]]:
