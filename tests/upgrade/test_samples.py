@@ -41,6 +41,8 @@ FORMATS = {
     "Progress from 0.2": "progress-0.2.json",
     "Temporal's history from 0.1": "temporal-waiting-0.1.json",
     "Temporal's history from 0.2": "temporal-waiting-0.2.json",
+    "Temporal's history from 0.3": "temporal-finished-0.3.json",
+    "the notes from 0.3": "notes-0.3",
     "Temporal's notes from 0.1": "temporal-waiting-0.1.sqlite",
     "Temporal's notes from 0.2": "temporal-waiting-0.2.sqlite",
 }
