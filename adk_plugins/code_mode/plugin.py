@@ -80,7 +80,10 @@ class CodeMode:
         try:
             from adk_plugins.code_mode.interpreter import Limits, check_not_forked
         except ModuleNotFoundError as error:
-            raise PluginError("CodeMode needs pydantic-monty: pip install 'adk-core[code-mode]'.") from error
+            raise PluginError(
+                "CodeMode needs pydantic-monty. Install adk-core with the extra 'code-mode': "
+                'pip install ".[code-mode]" in its source folder.'
+            ) from error
         self._check_not_forked = check_not_forked
         self._limits = Limits(max_seconds, max_memory_mb * 2**20, max_calls)
         # A program may call a sequential tool, which must not run beside the response's other calls.
