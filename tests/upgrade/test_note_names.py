@@ -10,8 +10,12 @@ import re
 from tests import surface
 from tests.upgrade.kettle import SAMPLES
 
-# These assignments only copy a note that was written elsewhere.
-UNNAMED = [("adk_core.conversation.storage.replay", "name"), ("adk_core.values.notices", "name")]
+# These assignments only copy or restore a note that was written elsewhere.
+UNNAMED = [
+    ("adk_core.conversation.storage.replay", "name"),
+    ("adk_core.values.notices", "name"),
+    ("adk_plugins.workspace.undo", "name"),
+]
 
 
 def written_names(tree):
