@@ -40,4 +40,4 @@ async def test_a_sample_keeps_its_passages_its_vectors_and_its_list_of_files(pla
         report = await knowledge.ingest(tmp_path / "handbook")
     assert [each.text for each in passages] == ["A refund takes five days.", "Parcels travel by ferry."]
     assert embedded == [PROBE, "refunds"]
-    assert report.removed == ["handbook/shop.md"]
+    assert report.deleted == ["handbook/shop.md"]
