@@ -1,6 +1,7 @@
 """Fixtures for all the tests, which reach loopback only."""
 
 import asyncio
+import gc
 import os
 import sys
 
@@ -17,6 +18,12 @@ pytest_plugins = ["pytester"]
 def pytest_sessionstart():
     """Or else pytest-asyncio may make a loop that it never closes, and a test's `asyncio.run` would drop it."""
     asyncio.set_event_loop(None)
+
+
+def pytest_collection_finish():
+    """Keep the collected tests and their modules out of garbage collections, each of which would walk them all."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 DOCS = Path(__file__).parents[1] / "docs"
 EXAMPLE = DOCS / "examples" / "evals"
 
@@ -16,6 +18,7 @@ def replay(folder):
     return subprocess.run(command, env=os.environ | {"ADK_BLOCK_MODEL_CALLS": "1"}, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_both_scores_replay_offline_as_the_manual_shows_them():
     [shown] = re.findall(r"```text\n(.*?)```", (DOCS / "testing.md").read_text(encoding="utf-8"), re.DOTALL)
     assert re.fullmatch(r"short: \d+%\ndefined: \d+%\n", shown)

@@ -242,6 +242,7 @@ def summarise():
     return "Pages were read."
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recent", [False, True])
 async def test_a_new_process_at_each_step_sends_the_same_requests(tmp_path, recent):
     options = ON | {"context_overflow": "summarise", "context_window": 4_500}

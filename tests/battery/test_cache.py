@@ -12,6 +12,7 @@ from adk_core.dispatch.discovery import load_battery
 from adk_core.testing import ScriptedModel
 from tests.fakes import Signed
 from tests.histories import untidy
+from tests.seeds import seeds
 
 
 def search(q: int = 0) -> str:
@@ -95,6 +96,7 @@ async def two_runs(agent, server, replies):
     return [request.json for request in server.requests]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["plugin", "derive", "hooks"])
 @pytest.mark.parametrize("pure", [False, True])
 async def test_nothing_that_is_done_to_one_body_reaches_another(fake, connect, server, way, pure):
@@ -163,7 +165,7 @@ async def test_a_long_history_is_kept_once_it_is_seen_again(fake):
     assert bodies[0] == bodies[1] == bodies[2]
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", seeds(12))
 async def test_each_request_of_a_changing_run_is_the_one_that_no_cache_gives(fake, connect, server, seed):
     rng = random.Random(seed)
     chat, _ = untidy(rng)

@@ -170,6 +170,7 @@ class SeesTheBody:
         body.clear()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("surfacing", ["all-self", "latest-self"])
 async def test_reusing_items_between_steps_changes_no_request_and_hides_no_repair(fake, connect, server, surfacing):
     for seed in range(25):

@@ -221,6 +221,7 @@ async def test_without_pillow_claude_gets_fewer_images_and_so_still_the_newest(c
     assert len(images_in((await agent.render(returned(*[picture()] * 30))).body)) == 30
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", [{"max_images": 12}, {"max_request_bytes": 1_400_000}])
 async def test_the_oldest_give_way_in_strides_and_as_in_a_fresh_render(limit, fake, connect, server):
     files = [png(n + 1, length=75_000) for n in range(30)]

@@ -113,6 +113,7 @@ async def test_one_refusal_teaches_the_limit(
         assert images_in(server.requests[-1].json)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fake", ["openai_chat"], indirect=True)
 @pytest.mark.parametrize("case", [0, 8, 12, 15])
 async def test_a_lesson_holds_for_a_hundred_runs_in_flight(case, fake, connect, provider):

@@ -21,6 +21,7 @@ from adk_core import (
 )
 from adk_core.testing import ServerReply
 from tests.fakes import Signed, anthropic_messages, openai_responses
+from tests.seeds import seeds
 
 TRAILING = {"bucket_order": ["timeline", "standing_instructions", "memories", "retrievables"]}
 CACHES = {"profile": {"caching": "automatic"}}
@@ -150,7 +151,7 @@ async def test_whatever_happens_in_a_run_each_request_extends_the_one_before(fak
     assert json.dumps(bodies[-1]).count("signed-") in (0, 12)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", seeds(3))
 async def test_the_render_cache_does_not_show_in_what_is_inserted(fake, connect, server, seed):
     @hookimpl
     def render_tool_schema():
@@ -235,7 +236,7 @@ def count_tokens(text):
     return len(text) // 4
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", seeds(4))
 async def test_only_a_summary_breaks_the_prefix_and_its_own_request_reads_the_cache(fake, connect, server, seed):
     steps = [step for step in random_steps(seed, 60) if "retrieve" not in repr(step)]
     bodies = serve(server, fake, steps, binds=True)
@@ -317,7 +318,7 @@ async def test_claude_gets_late_tools_in_a_system_turn_and_only_then_the_beta(co
     assert not result.repairs
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", seeds(6))
 async def test_claudes_system_turns_keep_the_prefix_until_a_summary(connect, server, seed):
     steps = [step for step in random_steps(seed, 50) if "retrieve" not in repr(step)]
     bodies = serve(server, anthropic_messages, steps, binds=True)

@@ -33,6 +33,7 @@ def work():
     return scripts(count_pieces)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wire", MODELS)
 @pytest.mark.parametrize("title", ["200 steps, mixed results", "200 steps, 100-token results", "50-turn chat"])
 async def test_the_bill_stays_near_a_hand_written_loops(work, title, wire):
@@ -52,6 +53,7 @@ async def compare(savings, wire, script, client, baseline):
     return after.bill / before.bill
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wire", MODELS)
 async def test_clearing_halves_the_bill_of_a_long_run_that_reads_cleared_results_again(savings, wire):
     script = Recalling(mixed_sizes(200), count_pieces)

@@ -13,6 +13,7 @@ from tests.stores import cluster
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="The benchmarks read /proc.")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("store", "protocol"), [("SQLite", "ai-sdk"), ("Postgres", "ag-ui")])
 def test_each_kind_of_chat_is_served_and_the_table_is_written(store, protocol, tmp_path):
     if store == "Postgres":

@@ -39,6 +39,7 @@ def test_a_summary_has_the_lowest_and_highest_figure_of_each_label():
     ]
 
 
+@pytest.mark.slow
 def test_each_battery_and_each_hand_written_loop_does_every_workload(run, tmp_path):
     rows = run("compare", "--small", "--rounds=1", "--peers")
     assert [row[1] for row in rows] == ["by hand", "**adk-core**"] * 5
@@ -46,19 +47,23 @@ def test_each_battery_and_each_hand_written_loop_does_every_workload(run, tmp_pa
     assert {figure for row in rows[1::2] for figure in row[2:]} <= drawn
 
 
+@pytest.mark.slow
 def test_every_job_of_growth_gives_the_right_result(run):
     rows = run("growth", "--small", "--batteries", "openai")
     assert [row[1] for row in rows].count("`openai`") == 12
 
 
+@pytest.mark.slow
 def test_arguments_arrive_whole_on_every_wire(run):
     assert len(run("growth", "--small", "--jobs", "arguments")) == 5
 
 
+@pytest.mark.slow
 def test_references_that_cannot_be_inlined_are_refused_by_name(run):
     assert [row[1] for row in run("limits", "--only", "Inlining")] == ["`OptionsError`"] * 2
 
 
+@pytest.mark.slow
 def test_input_that_is_nested_too_deep_is_refused_by_name(run):
     rows = run("limits", "--only", "nested 129")
     assert [row[1] for row in rows] == ["`ProviderError`", "an error result", "`ConversationError`", "`OptionsError`"]

@@ -453,6 +453,7 @@ async def test_waiting_calls_are_reported_and_can_be_decided(batch, model):
     assert len(set(model.asked)) == len(model.asked) == 9
 
 
+@pytest.mark.slow
 async def test_a_killed_batch_repeats_no_response_and_no_tool_and_admits_one_process(model):
     async def before(prompt, step):
         if (prompt, step) in in_flight:

@@ -207,6 +207,7 @@ async def test_the_reason_for_an_approval_is_shown_before_its_question(piped, se
     assert '"b.example", which no user or trusted tool gave. It occurs in a result of get.\n* Allow get' in err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("commands", ["", "/help\n/retry\n/quit\ny\n"])
 async def test_an_undecided_call_is_asked_about_when_the_user_comes_back(piped, server, tmp_path, commands):
     server.add(says(writes("a")), says("Done."))
@@ -253,6 +254,7 @@ async def test_no_control_code_reaches_the_terminal(piped, server):
     assert "Allow write" in err and "repair tool_name_aliased" in err and "OverloadedError" in err
 
 
+@pytest.mark.slow
 async def test_a_form_of_a_server_in_an_mcp_file_is_filled_in_until_it_fits(piped, server, tmp_path):
     entry = {"command": sys.executable, "args": [asking.__file__]}
     (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": {"shop": entry}}))
@@ -261,6 +263,7 @@ async def test_a_form_of_a_server_in_an_mcp_file_is_filled_in_until_it_fits(pipe
     assert "Which hat?" in err and "does not fit" in err and "shop_order gave: hat 7" in err
 
 
+@pytest.mark.slow
 async def test_an_mcp_servers_tools_need_approval_unless_allowed(piped, server, tmp_path):
     (tmp_path / "my server.py").write_text(SERVER)
     command = shlex.join([sys.executable, "my server.py"])
@@ -288,6 +291,7 @@ async def test_bad_input_is_one_line_and_sends_nothing(piped, server, tmp_path, 
     assert (code, err.count("\n"), server.requests) == (1, 1, []) and said in err
 
 
+@pytest.mark.slow
 async def test_ctrl_c_stops_a_reply_a_tool_or_a_line_and_not_the_chat(terminal, server):
     story = says("Once upon a time, a more.")
     server.add(attrs.evolve(story, stall_at=story.body.index(b"more")), says(ToolCall("1", "nap")), says("Fine."))

@@ -70,6 +70,7 @@ async def test_an_ordinary_mistake_is_one_line(adk, server, arguments, cause):
     assert (code, out, err.count("\n")) == (1, "", 1) and cause in err
 
 
+@pytest.mark.slow
 async def test_plugins_lists_toolsets_without_creating_them(adk, tmp_path):
     install(tmp_path, "kit", "[adk.toolsets]\nready = kit:create\nlacking = absent:create", "def create(path): 1 / 0")
     _, out, _ = await adk("plugins", "--json")
@@ -77,6 +78,7 @@ async def test_plugins_lists_toolsets_without_creating_them(adk, tmp_path):
     assert (found["ready"], found["lacking"]) == (("toolset", "available"), ("toolset", "unavailable"))
 
 
+@pytest.mark.slow
 async def test_plugins_lists_each_with_its_state(adk, tmp_path):
     install(
         tmp_path,
@@ -101,6 +103,7 @@ async def test_plugins_lists_each_with_its_state(adk, tmp_path):
     ) and "ZeroDivisionError" in out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [*(fakes.load(name).MODEL for name in fakes.NAMES), "ollama:smol", "cohere:command"])
 async def test_the_example_override_changes_what_render_prints_until_it_is_disabled(adk, tmp_path, model):
     install(
@@ -155,6 +158,7 @@ async def test_input_is_read_by_its_byte_order_mark(adk, server, encoding):
     assert server.requests[0].json["input"][0]["content"] == "Grüße"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoding", ["latin-1", "cp437"])
 async def test_input_that_is_not_utf_8_is_refused_and_nothing_is_sent(adk, server, tmp_path, encoding):
     code, _, err = await adk("run", "-mopenai:m", f"-obase_url={server.url}", "-", stdin="Grüße".encode(encoding))
@@ -173,6 +177,7 @@ async def test_a_byte_order_mark_is_not_part_of_the_input(adk):
     assert (code, json.loads(out)["body"]["input"][0]["content"]) == (0, "Grüße")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="Arguments are text there, not bytes.")
 @pytest.mark.parametrize("argument", ["{}", "--system={}", "--option=metadata.a={}", "-c{}", "--model=openai:{}"])
 async def test_an_argument_that_cannot_be_decoded_is_refused_and_nothing_is_sent(adk, server, argument):

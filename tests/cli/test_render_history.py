@@ -52,6 +52,7 @@ async def test_the_printed_request_is_json_in_any_locale(adk, monkeypatch):
     assert json.JSONDecoder().raw_decode(out)[0]["messages"][1]["content"] == "Grüße"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 async def test_a_log_with_a_message_on_each_line_reads_as_their_list(adk, encoding):
     messages = [*REFUSED, {"role": "assistant", "content": "One\u2028line."}]

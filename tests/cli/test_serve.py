@@ -100,6 +100,7 @@ def test_an_address_that_others_can_reach_is_refused_without_a_good_token(file, 
     assert "ADK_SERVE_TOKEN" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("transport", ["stdio", "http"])
 async def test_as_an_mcp_server_it_answers_remembers_and_approves_nothing(serve, file, server, tmp_path, transport):
     def go_on(request):
@@ -130,6 +131,7 @@ async def test_run_takes_the_file_with_flags_before_the_prompt(file, server):
     assert ([each["content"] for each in body["messages"]], body["temperature"]) == (["Be brief.", "Hello?"], 0)
 
 
+@pytest.mark.slow
 async def test_runs_are_recorded_and_shown_only_if_that_is_asked_for(serve, browser, server, tmp_path):
     server.add(says("One."), says("Two."))
     url = await serve()
@@ -141,6 +143,7 @@ async def test_runs_are_recorded_and_shown_only_if_that_is_asked_for(serve, brow
     assert "Two." in (await browser(f"{url}ai-sdk/two/inspect"))[1]
 
 
+@pytest.mark.slow
 async def test_the_recording_of_a_deleted_chat_is_removed(serve, browser, server, tmp_path):
     server.add(says("One."))
     await browser(f"{await serve('--inspect')}ai-sdk", HELLO)

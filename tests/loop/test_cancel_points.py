@@ -191,6 +191,7 @@ async def check_each_turn(store, method, cancel, *, is_sync, stride=1):
             return
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "cancel"),
     [

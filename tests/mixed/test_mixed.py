@@ -21,6 +21,7 @@ from tests.mixed import cast, user
 from tests.mixed.trial import conversations
 
 
+@pytest.mark.slow
 def test_mixed_runs_lose_nothing_repeat_no_tool_and_send_nothing_that_is_refused():
     command = [sys.executable, "-m", "tests.mixed", "100", "0"]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=False)

@@ -31,6 +31,7 @@ async def test_users_of_one_agent_do_not_change_each_others_requests():
     assert EVERY_WIRE | refusals | {"turn: markers"} <= seen
 
 
+@pytest.mark.slow
 async def test_no_agent_of_a_nested_team_passes_an_outer_guard():
     seen = await counts_without_faults(nested_teams, 60)
     work = {"request at depth 2", "hand-off at depth 1", "parallel children", "request to a fallback", "approved"}
@@ -95,6 +96,7 @@ PLANTED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("check", PLANTED)
 async def test_each_check_finds_a_planted_fault(monkeypatch, check):
     scenario, name, replacement = PLANTED[check]

@@ -22,6 +22,7 @@ from tests.mixed.together import scenes, team
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="A workspace and the kills need Linux or macOS.")
 
 
+@pytest.mark.slow
 def test_the_features_together_lose_nothing_repeat_no_call_and_pass_no_guard():
     command = [sys.executable, "-m", "tests.mixed.together", "40", "1"]
     done = subprocess.run(command, cwd=surface.ROOT, capture_output=True, text=True, check=False)
@@ -136,6 +137,7 @@ PLANTED = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("check", "tools", "replacement"), PLANTED, ids=[check for check, *_ in PLANTED])
 def test_each_check_finds_a_planted_fault(monkeypatch, check, tools, replacement):
     monkeypatch.setattr(*replacement)

@@ -110,6 +110,7 @@ def test_qwen_values_take_the_type_in_the_schema(schema, written, value):
     assert read("qwen3_coder", text, tools) == [("f", {"x": value})]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "unit",
     ["<tool_call>", "[", "<tool_call>{", "<think>", "<|channel|>", "[launch(\n", "<function=launch><parameter=a>", " "],

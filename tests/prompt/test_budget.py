@@ -196,6 +196,7 @@ async def test_the_end_of_a_long_run_is_still_there_for_the_next_prompt():
     assert all(words in text for words in ("First.", "result 99;", "Done.", "Why?")) and "result 0;" not in text
 
 
+@pytest.mark.slow
 async def test_a_run_of_500_steps_stays_in_its_window_and_keeps_its_prefix_for_many_steps(connect, server, fake):
     for number in range(499):
         server.add(fake.reply(Signed(f"secret{number:06}"), ToolCall(f"c{number}", "page", {"number": number})))

@@ -188,6 +188,7 @@ async def test_the_agents_own_model_writes_it_unstreamed_and_it_is_paid_for(cach
     assert is_cached == (caching == "automatic")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", ["trim", "summarise"])
 async def test_a_fallback_with_a_smaller_window_never_writes_a_summary_from_a_part_of_what_it_covers(policy):
     @hookimpl

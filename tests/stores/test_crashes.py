@@ -39,6 +39,7 @@ async def outlast_claim(store, conversation_id):
             await asyncio.sleep(0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and SIGKILL")
 async def test_after_a_kill_at_any_point_the_conversation_opens_whole_resumes_and_repeats_no_call(tmp_path, schema):
     command = [sys.executable, "-m", "tests.stores.victim", tmp_path, str(POINTS), *filter(None, [schema])]
@@ -64,6 +65,7 @@ async def test_after_a_kill_at_any_point_the_conversation_opens_whole_resumes_an
     assert len(lengths) > 5 and unknown, "the kills should land all over the run"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and SIGKILL")
 def test_four_processes_that_race_and_are_killed_lose_no_living_result_and_repeat_no_call():
     command = [sys.executable, "-m", "tests.stores.race", "3"]

@@ -68,6 +68,7 @@ async def test_a_bad_page_is_refused(store, bad):
         await store.list(**bad)
 
 
+@pytest.mark.slow
 async def test_no_deleted_text_stays_in_the_files_whatever_was_deleted_before(store, path):
     rng = random.Random(1)
     counts = dict.fromkeys(range(120), 0)
@@ -176,6 +177,7 @@ for steps, name in enumerate(sys.argv[1:]):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="It forks.")
 async def test_a_kill_during_the_upgrade_loses_nothing(old, tmp_path):
     expected = await contents(old)

@@ -98,6 +98,7 @@ async def test_a_write_in_progress_still_keeps_another_program_out(store, path):
     assert await store._database.write(write) == "database is locked"
 
 
+@pytest.mark.slow
 async def test_workers_lose_nothing_while_another_program_checkpoints(path):
     async with SQLiteStore(path):
         pass

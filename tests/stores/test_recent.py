@@ -26,6 +26,7 @@ from adk_core import (
     tool,
 )
 from adk_core.testing import ScriptedModel
+from tests.seeds import seeds
 from tests.stores.plain import PlainStore, say
 
 
@@ -158,7 +159,7 @@ async def all_pages(store, limit):
     return pages
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", seeds(6))
 async def test_runs_and_rewinds_on_recent_copies_match_those_on_one_conversation_in_memory(seed):
     store, dice, partial = PagedStore(), random.Random(seed), []
 

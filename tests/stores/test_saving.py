@@ -209,6 +209,7 @@ async def by_anyio(work):
         await work
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("time_out", [by_asyncio, by_anyio])
 @pytest.mark.parametrize("write", ["save", "run", "append"])
 async def test_a_write_that_times_out_of_a_lock_is_not_made_later(store, path, time_out, write, monkeypatch):

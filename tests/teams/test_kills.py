@@ -41,6 +41,7 @@ def refunds(folder):
     return len(list(folder.glob("*.ran")))
 
 
+@pytest.mark.slow
 async def test_a_grandchilds_refund_waits_through_a_kill_and_runs_once(live, fake, server, tmp_path):
     assert (await live(tmp_path), refunds(tmp_path)) == ("['refund']", 0)
     assert (await live(tmp_path), refunds(tmp_path)) == ("Refunded 7.", 1)
@@ -48,6 +49,7 @@ async def test_a_grandchilds_refund_waits_through_a_kill_and_runs_once(live, fak
     assert all(b"secret-" in request.body for request in server.requests[3:])
 
 
+@pytest.mark.slow
 async def test_a_kill_after_the_approval_never_repeats_the_refund(live, fake, server, tmp_path):
     points = list(range(POINTS))
     random.Random(0).shuffle(points)

@@ -37,6 +37,7 @@ def outcomes(suite):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suite", SKIPPED, ids=lambda suite: suite.__name__)
 def test_each_bundled_battery_conforms(suite):
     failed, skipped = outcomes(suite)

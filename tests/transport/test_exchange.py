@@ -138,6 +138,7 @@ async def test_a_cut_stream_runs_no_tool_and_stores_no_half_entry(fake, connect,
     assert (ran, len(chat.entries)) == ([], 1)
 
 
+@pytest.mark.slow
 async def test_a_break_after_the_terminal_event_costs_nothing(fake, connect, server):
     whole = fake.reply("Whole.", stream=True)
     server.add(attrs.evolve(whole, stall_at=len(whole.body)))
@@ -255,6 +256,7 @@ async def test_any_split_of_a_stream_reads_as_the_unstreamed_response(fake, conn
         assert summary(await agent.generate(Conversation(), plugins=[playing(reply, chunks)])) == expected, seed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stream", [False, True])
 async def test_any_damage_to_a_reply_gives_a_usable_result_or_an_error(fake, connect, stream):
     agent, reply, refused = connect(fake, options={"stream": stream}), fake.reply(*PARTS, stream=stream), 0

@@ -49,6 +49,7 @@ async def serving(body, status, content_type):
         await runner.cleanup()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_overridden", [False, True])
 @pytest.mark.parametrize(
     ("stream", "status", "content_type", "pieces", "error"),

@@ -12,6 +12,7 @@ from tests import surface
 SERVERS = {"sqlite": None, "postgres": "ADK_LIVE_POSTGRES", "temporal": "ADK_LIVE_TEMPORAL"}
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="The trial forks its processes.")
 @pytest.mark.parametrize("backend", SERVERS)
 def test_a_killed_program_goes_on_and_reports_the_call_that_was_cut_off(backend):

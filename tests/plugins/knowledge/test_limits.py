@@ -22,6 +22,7 @@ def children(monkeypatch):
     return started
 
 
+@pytest.mark.slow
 async def test_a_slow_document_is_left_out_and_is_not_tried_again(db, docs, monkeypatch, children):
     monkeypatch.setattr(parser_process, "SECONDS", 1)
     (docs / "a.pdf").write_bytes(slow_pdf())

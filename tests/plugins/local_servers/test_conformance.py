@@ -11,6 +11,7 @@ def chat_suite(battery):
     return type(battery, (suites.Chat,), members | {"features": ("call_ids", "tool_choice", "output_schema")})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "suite", [suites.Ollama, *map(chat_suite, ("llamacpp", "vllm", "lmstudio"))], ids=lambda suite: suite.model
 )

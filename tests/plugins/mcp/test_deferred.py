@@ -7,6 +7,7 @@ from tests import fakes
 from tests.plugins.mcp.hosting import results_of
 
 
+@pytest.mark.slow
 async def test_300_deferred_tools_make_a_tenth_of_the_request_and_can_be_called(hosted, connect, server):
     """`pytest -s` shows the sizes."""
     host = await hosted("http", "crowded")

@@ -49,6 +49,7 @@ def obedient(*arguments, declared=None, **settings):
     return Agent(MODEL, plugins=[server])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "code", ["time.sleep(100)", "while True: say(method='notifications/tools/list_changed')"], ids=["hangs", "floods"]
 )
@@ -72,6 +73,7 @@ async def cancels(agent):
     return (await about(agent))["cancelled"]
 
 
+@pytest.mark.slow
 async def test_closing_the_server_during_a_call_ends_it_with_an_error_result(tmp_path):
     mark = tmp_path / "pid"
     agent = obedient()
@@ -151,6 +153,7 @@ with asyncio.Runner() as runner:
 """
 
 
+@pytest.mark.slow
 def test_a_forked_process_starts_its_own_server_and_leaves_its_parents_alone():
     done = subprocess.run(
         [sys.executable, "-c", FORKING], cwd=Path(__file__).parents[3], capture_output=True, text=True, timeout=60

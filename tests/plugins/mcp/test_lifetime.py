@@ -49,6 +49,7 @@ async def test_closing_ends_the_process_and_the_agent_can_be_used_again(hosted):
         assert not is_alive(pid)
 
 
+@pytest.mark.slow
 async def test_a_cancelled_run_cancels_its_call_and_leaves_the_connection_to_others(any_host):
     async with any_host.agent() as agent:
         first = asyncio.create_task(call(agent, "wait"))
@@ -72,6 +73,7 @@ async def test_cancelling_the_run_that_began_the_connection_does_not_fail_anothe
     assert len(host.pids) == 1
 
 
+@pytest.mark.slow
 async def test_a_call_that_takes_too_long_is_an_error_result(host):
     async with host.agent(timeout=0.2) as agent:
         result = await call(agent, "wait")
@@ -79,6 +81,7 @@ async def test_a_call_that_takes_too_long_is_an_error_result(host):
     assert "timed out after 0.2 s" in result.content
 
 
+@pytest.mark.slow
 async def test_a_server_that_dies_gives_an_error_result_and_a_later_call_reconnects(any_host):
     async def restart(request):
         await any_host.stop()
@@ -93,6 +96,7 @@ async def test_a_server_that_dies_gives_an_error_result_and_a_later_call_reconne
     assert (added.content, run.text, len(any_host.pids)) == ("3", "Done.", 2)
 
 
+@pytest.mark.slow
 async def test_a_server_that_went_away_between_calls_costs_no_call(any_host):
     async def restart(request):
         os.kill(any_host.pids[0], signal.SIGKILL)
@@ -107,6 +111,7 @@ async def test_a_server_that_went_away_between_calls_costs_no_call(any_host):
     assert results_of(run)[0].content == "3"
 
 
+@pytest.mark.slow
 async def test_a_server_that_stays_down_keeps_its_tools_and_gives_error_results(hosted, caplog):
     host = await hosted("http")
     async with host.agent() as agent:
@@ -159,6 +164,7 @@ async def test_a_server_that_only_a_call_has_ends_with_that_call(hosted):
     assert [is_alive(pid) for pid in host.pids] == [False]
 
 
+@pytest.mark.slow
 async def test_a_run_that_outlasts_an_explicit_close_gets_error_results_and_starts_no_process(host):
     model = ScriptedModel(ToolCall("c1", "wait", {}), ToolCall("c2", "add", {"a": 1, "b": 2}), "Done.")
     server = host.plugin()
@@ -179,6 +185,7 @@ async def test_a_required_program_that_cannot_start_is_an_error_with_the_cause(c
             await offered(agent)
 
 
+@pytest.mark.slow
 async def test_a_required_server_that_cannot_be_reached_is_an_error_and_is_tried_again(hosted):
     host = await hosted("http")
     await host.stop()
@@ -189,6 +196,7 @@ async def test_a_required_server_that_cannot_be_reached_is_an_error_and_is_tried
         assert "add" in await offered(agent)
 
 
+@pytest.mark.slow
 async def test_a_start_that_times_out_fails_all_who_waited_and_leaves_no_process(deaf):
     async with deaf.agent(connect_timeout=0.2, required=True) as agent:
         errors = await asyncio.gather(offered(agent), offered(agent), return_exceptions=True)
@@ -196,6 +204,7 @@ async def test_a_start_that_times_out_fails_all_who_waited_and_leaves_no_process
     assert [(type(error), "connect_timeout (0.2 s)" in str(error)) for error in errors] == [(McpServerError, True)] * 2
 
 
+@pytest.mark.slow
 async def test_a_cancelled_scope_around_the_agent_leaves_no_process(deaf):
     async def work():
         async with deaf.agent() as agent:
@@ -208,6 +217,7 @@ async def test_a_cancelled_scope_around_the_agent_leaves_no_process(deaf):
     assert not is_alive(deaf.pids[0])
 
 
+@pytest.mark.slow
 async def test_a_task_that_is_cancelled_again_and_again_leaves_no_process(deaf):
     async def work():
         async with deaf.agent() as agent:
@@ -226,6 +236,7 @@ def in_a_new_loop(work):
         return runner.run(work)
 
 
+@pytest.mark.slow
 def test_the_end_of_an_event_loop_ends_the_process_and_the_next_loop_starts_another(tmp_path):
     host = Host(tmp_path, "stdio")
     # The shell outlives the server, so it goes only if it is stopped.

@@ -31,6 +31,7 @@ EVERY_KIND = [
 ]
 
 
+@pytest.mark.slow
 async def test_each_kind_of_content_arrives_in_order_and_renders_on_every_wire(hosted, fake, connect):
     plugin = (await hosted("stdio")).plugin()
     agent = connect(fake, plugins=[plugin], options={"unsupported_media": "synthetic-description"})
@@ -68,6 +69,7 @@ async def test_a_trusted_server_gives_trusted_text_and_media(hosted):
     assert (result.trusted, result.content.trust_tier) == (True, "first-party")
 
 
+@pytest.mark.slow
 async def test_an_image_of_several_megabytes_arrives_whole(host):
     data = PNG + bytes(2 * 2**20)
     async with host.agent() as agent:
@@ -75,6 +77,7 @@ async def test_an_image_of_several_megabytes_arrives_whole(host):
     assert result.content.data == data
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("data", ["", "not base64!"])
 async def test_media_that_cannot_be_read_is_reported_and_the_rest_is_kept(hosted, data):
     async with (await hosted("stdio")).agent() as agent:

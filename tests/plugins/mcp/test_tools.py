@@ -22,6 +22,7 @@ async def test_every_page_of_tools_is_offered_and_a_call_gives_an_untrusted_resu
     assert (result.content, result.is_error, result.trusted) == ("5", False, False)
 
 
+@pytest.mark.slow
 async def test_the_schemas_render_to_valid_requests_on_every_wire(host, fake, connect, server):
     parcel = {"to": {"kind": "locker", "number": 7}, "speed": "fast", "inside": [{"to": {"city": "Oslo"}}]}
     server.add(fake.reply(ToolCall("c1", alias("post.parcels/send"), {"parcel": parcel})), fake.reply("Sent."))
@@ -35,12 +36,14 @@ async def test_the_schemas_render_to_valid_requests_on_every_wire(host, fake, co
     assert "locker" in fake.exchanges(second)[0][3]
 
 
+@pytest.mark.slow
 async def test_arguments_are_checked_and_may_have_any_name(host):
     async with host.agent() as agent:
         assert (await call(agent, "echo", context="é\u2028\n", self="me")).content == "é\u2028\nme"
         assert "did not run" in (await call(agent, "add", a="two", b=3)).content
 
 
+@pytest.mark.slow
 async def test_an_argument_that_cannot_be_encoded_is_refused_and_the_connection_stays(host):
     async with host.agent() as agent:
         assert "lone surrogate" in (await call(agent, "echo", context="a\ud800")).content
@@ -48,6 +51,7 @@ async def test_an_argument_that_cannot_be_encoded_is_refused_and_the_connection_
     assert len(host.pids) == 1
 
 
+@pytest.mark.slow
 async def test_tools_stay_the_same_objects_until_the_server_announces_a_change(any_host):
     async def is_changed():
         return "fresh" in await offered(agent)
@@ -64,6 +68,7 @@ async def test_tools_stay_the_same_objects_until_the_server_announces_a_change(a
     assert after["add"] is before["add"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("quirk", "cause"), [("looping", "cursor repeats"), ("endless", "more than 1000 pages")])
 async def test_a_list_that_never_ends_is_refused(hosted, quirk, cause):
     async with (await hosted("stdio", quirk)).agent(connect_timeout=120, required=True) as agent:
@@ -81,6 +86,7 @@ async def test_a_tool_that_cannot_be_offered_is_reported_and_the_others_work(hos
     assert results_of(run)[0].content == "2"
 
 
+@pytest.mark.slow
 async def test_a_name_that_the_agent_has_costs_that_tool_until_it_has_a_prefix(hosted):
     host, own = await hosted("http"), tool(lambda: "mine", name="add")
     async with Agent(MODEL, tools=[own], plugins=[host.plugin(name="second")]) as agent:
@@ -113,6 +119,7 @@ async def test_a_call_that_needs_approval_reaches_the_server_only_once_approved(
         assert bool((await run_call(agent, "x_about")).conversation.pending) == (needs_approval is True)
 
 
+@pytest.mark.slow
 async def test_a_server_given_to_one_call_serves_that_call_alone(host):
     async with Agent(MODEL) as agent, host.plugin() as plugin:
         assert len((await agent.render(Conversation(), plugins=[plugin])).body["tools"]) == len(NAMES)

@@ -103,6 +103,7 @@ async def test_one_program_runs_with_every_portable_option_that_the_model_has(mo
     assert [text for text in (*numbers, *target.sends) if text not in json.dumps(first)] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", TARGETS)
 async def test_as_a_fallback_each_model_gets_all_the_options_and_reports_those_it_lacks(model, server):
     server.add(ServerReply({"error": {"message": "Overloaded."}}, status=503))
@@ -124,6 +125,7 @@ def test_every_named_provider_is_among_the_targets():
 WIRES = ("openai:", "openai-chat:", "anthropic:", "bedrock:", "gemini:")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [model for model in TARGETS if not model.startswith(WIRES)])
 def test_each_named_provider_conforms(model):
     wire = TARGETS[model].suite

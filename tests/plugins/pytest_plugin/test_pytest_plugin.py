@@ -65,6 +65,7 @@ async def test_a_missing_recording_can_be_an_error(suite, server, pytester, flag
     assert (server.requests, recordings(pytester)) == ([], {})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "ending",
     ["assert False", "pytest.skip()", "request.addfinalizer(lambda: 1 / 0)", "pytest.exit('Stop.')"],

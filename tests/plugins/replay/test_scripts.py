@@ -3,11 +3,14 @@
 import asyncio
 import sys
 
+import pytest
+
 from tests.benchmarks import recording
 from tests.fakes import openai_chat
 from tests.mixed import replays, scenario
 
 
+@pytest.mark.slow
 async def test_mixed_runs_replay_to_the_same_conversations():
     reports = [report async for _, report in scenario.reports(replays.play, 30, 0)]
     assert [fault for report in reports for fault in report.faults] == []
@@ -20,6 +23,7 @@ async def test_ten_times_the_steps_make_a_file_about_ten_times_the_size():
     assert 8 < long / short < 12
 
 
+@pytest.mark.slow
 async def test_the_command_records_a_run_and_then_replays_it(server, path):
     async def run(*flags):
         command = sys.executable, "-c", "from adk_core.cli import main; raise SystemExit(main())", "run"

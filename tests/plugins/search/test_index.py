@@ -237,6 +237,7 @@ async def test_a_deleted_record_leaves_nothing_in_the_file(tmp_path):
     assert [word for word in (b"uokka", b"zelda") if word in data] == []
 
 
+@pytest.mark.slow
 async def test_processes_create_and_write_one_file_together(tmp_path):
     program = """
 import asyncio, sys

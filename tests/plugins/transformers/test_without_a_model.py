@@ -15,6 +15,7 @@ def test_without_the_extra_an_agent_says_how_to_install_it(monkeypatch):
         Agent(MODEL)
 
 
+@pytest.mark.slow
 def test_listing_the_batteries_imports_nothing_heavy():
     code = "import sys, adk_core.cli as c; c.main(['plugins']); print({'torch', 'transformers'} & set(sys.modules))"
     out = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout

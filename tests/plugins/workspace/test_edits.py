@@ -204,6 +204,7 @@ async def test_the_edits_of_one_response_all_apply(session, file):
     assert file.read_text() == "".join(f"b{number}\n" for number in range(8))
 
 
+@pytest.mark.slow
 async def test_only_one_of_several_conversations_overwrites_the_version_that_all_have_read(file):
     file.write_text("start")
     sessions = [Session(file.parent) for _ in range(4)]
@@ -212,12 +213,14 @@ async def test_only_one_of_several_conversations_overwrites_the_version_that_all
     assert [str(index) for index, result in enumerate(results) if not result.is_error] == [file.read_text()]
 
 
+@pytest.mark.slow
 async def test_several_conversations_edit_different_lines_of_a_file_at_once(file):
     file.write_text("a0 a1 a2 a3")
     await asyncio.gather(*(Session(file.parent).edit("a.txt", f"a{number}", f"b{number}") for number in range(4)))
     assert file.read_text() == "b0 b1 b2 b3"
 
 
+@pytest.mark.slow
 def test_writers_that_race_lose_no_update(file):
     def append(_):
         with Root(file.parent).locate("a.txt") as location:

@@ -89,6 +89,7 @@ async def test_a_path_that_names_no_regular_file_is_an_error_without_the_roots_l
         assert "The tool failed" not in result.content
 
 
+@pytest.mark.slow
 def test_random_paths_links_and_renames_resolve_as_the_kernel_does_and_stay_inside(root, outside):
     chance = random.Random(7)
     names = ["sub", "a", "b", "c", "..", ".", "root-other"]
@@ -136,6 +137,7 @@ def swapping(root, outside):
     thread.join()
 
 
+@pytest.mark.slow
 def test_a_folder_that_is_swapped_for_a_link_is_neither_read_nor_written_through(root, swapping):
     contents = []
     while len(contents) < 60:
@@ -146,6 +148,7 @@ def test_a_folder_that_is_swapped_for_a_link_is_neither_read_nor_written_through
     assert set(contents) == {b"text inside\n"}
 
 
+@pytest.mark.slow
 @needs_ripgrep
 async def test_a_search_shows_nothing_from_a_folder_that_is_swapped_for_a_link(root, swapping):
     found = " ".join([await search(Root(root), pattern, ".", "", 1000) for pattern in ["text", ""] * 15])

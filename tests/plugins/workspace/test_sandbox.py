@@ -388,11 +388,13 @@ async def test_read_file_reads_the_python_libraries_that_a_traceback_names(root)
         assert not last_result(await call(agent, "read_file", path=module.__file__)).is_error
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [1, 2])
 async def test_random_paths_links_renames_and_commands_find_no_way_out(tmp_path, seed):
     assert await ways_out.explore(tmp_path, seed, rounds=3) == set()
 
 
+@pytest.mark.slow
 async def test_the_same_search_finds_every_kind_of_way_out_with_no_confinement(tmp_path):
     found = await ways_out.explore(tmp_path, 1, rounds=3, is_confined=False)
     assert found == {"read outside", "wrote outside", "reached a server", "changed a protected file"}
