@@ -62,6 +62,7 @@ async def run_claude(claude, *, plugins=(), **options):
     return stream.result, causes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("takes_late_tools", [True, False])
 async def test_claudes_server_clears_in_batches_and_the_model_gets_a_result_back(takes_late_tools):
     def read_listed(body):

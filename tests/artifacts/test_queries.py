@@ -8,6 +8,7 @@ import pytest
 from adk_core.builtin.artifacts import query_limits
 from adk_core.builtin.artifacts.sources import PIECE
 from tests.artifacts.asking import all_rows, ask, holding
+from tests.seeds import seeds
 
 SHOP = json.dumps({"items": [{"name": f"item {n}", "price": n} for n in range(2000)], "owner": "Zoë"})
 GUIDE = """\
@@ -39,7 +40,7 @@ async def test_read_gives_a_numbered_range_of_lines():
     assert (await ask("", "read")).content == "The artifact is empty."
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", seeds(3))
 async def test_following_the_notes_reads_every_character_once(seed):
     rng = random.Random(seed)
     sizes = [*rng.choices([0, 1, 80, 7_600], k=30), PIECE - 1, 2 * PIECE + seed]
@@ -53,6 +54,7 @@ async def test_following_the_notes_reads_every_character_once(seed):
     assert found == lines
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pattern", ["77", r"^\d+7$", r"\A9", r"5(?!\s)$", r"1\s+2", "^$"])
 async def test_grep_finds_what_a_search_of_each_line_finds(pattern):
     lines = [str(number) * (number % 1000 != 0) for number in range(60_000)]

@@ -43,6 +43,7 @@ async def run_giving(content, chat=None, **options):
     return await Agent("openai:m", tools=[give], plugins=[model], options=options).run("Go.", conversation=chat)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("on_disk", [False, True])
 async def test_a_model_finds_one_line_in_100000_after_a_save_and_load(connect, server, fake, on_disk, tmp_path):
     def agent():

@@ -39,6 +39,7 @@ def render(fake, connect):
     return render
 
 
+@pytest.mark.slow
 async def test_any_history_renders_validly_and_the_same_way_each_time(fake, connect):
     agents = connect(fake, tools=[search]), connect(fake)
     for seed in range(300):

@@ -235,6 +235,7 @@ async def test_a_failed_turn_loses_nothing_and_repeats_no_tool(piped, server):
     assert sent(server).count("2 + 3?") == 1 and sent(server)[-2:] == ["Five.", "More."]
 
 
+@pytest.mark.slow
 async def test_a_message_is_kept_if_a_plugin_fails_before_it_is_stored(piped, server, tmp_path):
     (tmp_path / "shaky.py").write_text(
         "from adk_core import hookimpl\nfaults = [EOFError('once')]\n"
@@ -356,6 +357,7 @@ async def test_a_paste_of_five_lines_is_one_message(terminal, server, paste):
     assert (len(server.requests), sent(server)) == (1, [lines])
 
 
+@pytest.mark.slow
 async def test_a_resumed_chat_shows_its_earlier_turns(piped, server):
     server.add(says("In \x1b[2JPeru."))
     await piped("Where is Lima?\n", *STORED)

@@ -143,6 +143,7 @@ async def test_hooks_shows_each_chain_in_order(adk, tmp_path):
     assert "redact > core" in (await adk("hooks"))[1]
 
 
+@pytest.mark.slow
 async def test_run_continues_a_stored_conversation(adk, server, tmp_path):
     server.add(*(openai_responses.reply(text, stream=True) for text in ("Noted.", "Seven.")))
     command = "run", "-m", "openai:m", "-o", f"base_url={server.url}", "--store", tmp_path / "chats.db", "-c", "mine"
@@ -151,6 +152,7 @@ async def test_run_continues_a_stored_conversation(adk, server, tmp_path):
     assert [item["role"] for item in server.requests[1].json["input"]] == ["user", "assistant", "user"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32"])
 async def test_input_is_read_by_its_byte_order_mark(adk, server, encoding):
     server.add(openai_responses.reply("Hallo.", stream=True))

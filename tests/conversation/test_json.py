@@ -92,6 +92,7 @@ def damaged(value, rng):
     return copy
 
 
+@pytest.mark.slow
 async def test_any_damage_gives_a_conversation_that_renders_or_an_error(fake, connect):
     agent, outcomes = connect(fake, options={"unsupported_media": "fallback-stash"}), set()
     for seed in range(500):

@@ -96,6 +96,7 @@ def slots(value):
             yield from slots(value[key])
 
 
+@pytest.mark.slow
 async def test_a_damaged_history_is_refused_with_its_place_or_gives_a_valid_request(fake, connect):
     agent = connect(fake)
     outcomes = set()

@@ -206,6 +206,7 @@ async def test_a_cancel_at_any_turn_loses_no_result_and_no_approval(method, canc
     await check_each_turn(PausingStore(), method, cancel, is_sync=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("method", "cancel"), [("run", natively), ("stream", by_a_scope), ("run_tools", repeatedly)])
 @pytest.mark.parametrize("is_sync", [False, True])
 async def test_the_same_holds_with_sqlite_and_with_threads(tmp_path, method, cancel, is_sync):

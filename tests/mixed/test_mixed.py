@@ -153,6 +153,7 @@ def stumble(patch):
     patch.setattr(account.Account, "authorize_call", lambda *_: {}["key"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("plant", "check"),
     [

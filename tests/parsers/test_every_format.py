@@ -96,6 +96,7 @@ def test_a_call_after_a_draft_counts(style):
     assert read(style.parser, f"{draft}\n{style.write(PARIS)}") == [draft, PARIS]
 
 
+@pytest.mark.slow
 def test_any_damage_gives_entries_that_can_be_stored(style):
     rng = random.Random(4)
     texts = [each.write(PARIS, CLOCK) for each in STYLES.values()]

@@ -86,6 +86,7 @@ async def test_bad_arguments_are_named(store):
     assert texts(await Conversation.open(store, "c", known=Conversation([Message("user", "Not stored.")]))) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_load_from", [True, False])
 async def test_any_earlier_copy_leads_to_what_the_store_has(store, has_load_from):
     @tool(needs_approval=True)

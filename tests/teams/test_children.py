@@ -118,6 +118,7 @@ async def test_a_child_that_runs_out_of_steps_is_an_error_result():
     assert "StepLimitError" in (await parent.run("Go.")).text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["run", "stream"])
 async def test_after_a_cancel_at_any_point_the_family_goes_on_and_pays_once(family, paid, method):
     async def go(chat, decisions):

@@ -234,6 +234,7 @@ def test_the_battery_passes_every_check_before_a_bug_is_planted(check):
     assert outcome(edited_suite(), check) is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bug", BUGS)
 def test_a_planted_bug_fails_the_check_that_is_about_it(bug):
     old, new, name, words = BUGS[bug]

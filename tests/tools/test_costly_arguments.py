@@ -104,12 +104,14 @@ def declared(schema, **root):
     return Tool(name="t", parameters={"properties": {"value": schema}} | root, handler=lambda **_: "ran")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("hint", "holding"), HINTS)
 async def test_a_pattern_anywhere_in_a_hint_is_enforced_and_cannot_run_away(hint, holding):
     results = [await call(taking(hint), {"value": holding(text)}) for text in ("two words", "?", NEAR_MISS)]
     assert [result.is_error for result in results] == [False, True, True]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("hint", "holding"), HINTS)
 async def test_a_pattern_in_a_typed_answer_cannot_run_away(hint, holding):
     model = ScriptedModel(json.dumps(holding(NEAR_MISS)))
@@ -134,6 +136,7 @@ TWICE = "^(w|ww|\\w)+$"
 NESTED = {"anyOf": [{"items": {"$ref": "#/properties/value"}, "minItems": 2}] * 2}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("schema", "value"),
     [

@@ -152,6 +152,7 @@ async def test_a_silent_server_times_out_by_name(connect, server, stream):
         await connect(openai_responses, options={"stream": stream, "request_timeout": 0.05}).run("Hi.")
 
 
+@pytest.mark.slow
 async def test_request_timeout_does_not_cut_a_healthy_stream(connect, server):
     @hookimpl
     async def send_request(proceed):
@@ -198,6 +199,7 @@ async def test_a_redirect_is_not_followed(fake, connect, server):
     assert elsewhere.requests == []
 
 
+@pytest.mark.slow
 async def test_more_than_a_hundred_conversations_are_in_flight_at_once(connect, server):
     everyone = asyncio.Barrier(150)
 

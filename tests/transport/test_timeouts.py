@@ -84,6 +84,7 @@ async def test_keep_alives_hold_open_a_stream_that_has_begun(connect):
     assert (await agent.run("Hi.")).text == "Worth the wait."
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("proceeds", [False, True])
 async def test_an_override_that_never_returns_times_out(connect, server, stream, proceeds):

@@ -21,6 +21,7 @@ def texts(body):
     return [(turn["role"], *(block["text"] for block in turn["content"])) for turn in body["messages"]]
 
 
+@pytest.mark.slow
 async def test_any_history_passes_botocores_validation_and_the_familys_rules(family, render):
     for seed in range(60):
         rng = random.Random(seed)

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import aiohttp
+import pytest
 
 from adk_core import ToolCall
 from tests.fakes import KEY
@@ -32,6 +33,7 @@ def started(*arguments, **environment):
         process.communicate()
 
 
+@pytest.mark.slow
 def test_the_page_works_in_chromium_with_no_key():
     chromium = require_chromium()
     with started() as address:

@@ -84,6 +84,7 @@ def test_an_inspector_of_another_kind_is_a_clear_error(tmp_path):
         ChatApp(Agent("openai:gpt-5"), shop.store_at(tmp_path), authorize=shop.authorize, inspector=True)
 
 
+@pytest.mark.slow
 async def test_the_view_works_in_chromium(tmp_path):
     chromium = require_chromium()
     inspector = ChatRecordings(tmp_path / "recordings", cost)

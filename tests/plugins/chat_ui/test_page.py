@@ -49,6 +49,7 @@ async def test_the_page_is_served_under_a_prefix_without_a_login(tmp_path):
         assert 'src="static/main.js"' in await response.text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("area", ["markdown", "replies", "controls", "mishaps"])
 async def test_the_page_works_in_chromium(tmp_path, area):
     chromium = require_chromium()

@@ -61,6 +61,7 @@ async def test_a_server_that_stops_reading_is_replaced(code):
         assert int((await call(agent, "do")).content) != first
 
 
+@pytest.mark.slow
 async def test_a_server_whose_tool_is_only_slow_is_kept(hosted):
     host = await hosted("stdio")
     async with host.agent(timeout=0.5) as agent:

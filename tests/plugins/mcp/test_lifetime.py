@@ -29,6 +29,7 @@ def has_seen(agent, fact):
     return until(condition)
 
 
+@pytest.mark.slow
 async def test_concurrent_runs_share_one_connection_that_opens_on_first_use(host):
     tasks = asyncio.all_tasks()
     async with host.agent() as agent:
@@ -125,6 +126,7 @@ async def test_a_server_that_stays_down_keeps_its_tools_and_gives_error_results(
         assert (await call(agent, "add", a=1, b=2)).content == "3"
 
 
+@pytest.mark.slow
 async def test_a_run_that_outlasts_its_agent_keeps_the_server_until_it_ends(hosted):
     async def close_and_call(request):
         await agent.aclose()
@@ -137,6 +139,7 @@ async def test_a_run_that_outlasts_its_agent_keeps_the_server_until_it_ends(host
     assert [is_alive(pid) for pid in host.pids] == [False]
 
 
+@pytest.mark.slow
 async def test_a_shared_server_stays_connected_until_its_last_agent_closes(hosted):
     host = await hosted("stdio")
     server = host.plugin()
@@ -147,6 +150,7 @@ async def test_a_shared_server_stays_connected_until_its_last_agent_closes(hoste
     assert [is_alive(pid) for pid in host.pids] == [False]
 
 
+@pytest.mark.slow
 async def test_a_server_that_the_user_has_entered_lives_exactly_as_long_as_that_block(hosted):
     host = await hosted("stdio")
     async with host.plugin() as server:

@@ -176,6 +176,7 @@ async def test_a_held_request_is_cancelled_by_a_new_prompt_or_after_task_timeout
         await until(lambda: "a ended" in log)
 
 
+@pytest.mark.slow
 async def test_over_stdio_a_question_goes_to_its_own_conversation_or_to_nobody():
     async with McpServer.stdio(sys.executable, [Path(asking.__file__)]) as plugin:
         first = (await agent_with(plugin, [order("a"), order("b")]).run("Go.")).conversation

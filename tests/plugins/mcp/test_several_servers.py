@@ -55,6 +55,7 @@ async def test_a_server_that_is_down_costs_its_tools_until_it_is_back():
     assert "'shop'" in first.repairs[0].detail
 
 
+@pytest.mark.slow
 async def test_a_server_that_hangs_is_waited_for_once(monkeypatch):
     monkeypatch.setattr("adk_plugins.mcp.session._PATIENCE_SECONDS", 0.01)
     fake, arrived, released = says("found"), [], asyncio.Event()

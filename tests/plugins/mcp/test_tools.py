@@ -11,6 +11,7 @@ from tests.plugins.mcp.hosting import MODEL, about, call, offered, results_of, r
 NAMES = ["add", "post.parcels/send", "echo", "give", "count", "fail", "about", "wait", "change", "die"]
 
 
+@pytest.mark.slow
 async def test_every_page_of_tools_is_offered_and_a_call_gives_an_untrusted_result(any_host):
     async with any_host.agent() as agent:
         tools = await offered(agent)
@@ -76,6 +77,7 @@ async def test_a_list_that_never_ends_is_refused(hosted, quirk, cause):
             await offered(agent)
 
 
+@pytest.mark.slow
 async def test_a_tool_that_cannot_be_offered_is_reported_and_the_others_work(hosted):
     async with (await hosted("stdio", "sloppy")).agent() as agent:
         run = await run_call(agent, "add", a=1, b=1)

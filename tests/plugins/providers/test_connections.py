@@ -188,6 +188,7 @@ async def test_a_span_names_the_provider_as_the_conventions_do(name, traced):
     assert {span.attributes["gen_ai.provider.name"] for span in traces.spans()} == {traced}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "packages"), [("anthropic:m", "_shared anthropic_messages"), ("groq:m", "_shared openai_chat providers")]
 )

@@ -17,6 +17,7 @@ async def test_mixed_runs_replay_to_the_same_conversations():
     assert sum(report.counts["tool: agent"] for report in reports)
 
 
+@pytest.mark.slow
 async def test_ten_times_the_steps_make_a_file_about_ten_times_the_size():
     async with recording.provider() as url:
         *_, short, long = await recording.measure(url, "anthropic", 100, 1)

@@ -88,6 +88,7 @@ async def test_a_timeout_keeps_the_output_and_leaves_no_process(tmp_path, either
     assert processes_named(marker) == []
 
 
+@pytest.mark.slow
 async def test_a_cancel_leaves_no_process(tmp_path, either_way, marker):
     task = asyncio.create_task(shell(Workspace(tmp_path), f"{daemons(marker)}; sleep 60"))
     await until((tmp_path / "started").exists)

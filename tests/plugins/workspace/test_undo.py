@@ -36,6 +36,7 @@ def first_word(root):
     return (root / "a").read_bytes().split()[0].decode()
 
 
+@pytest.mark.slow
 async def test_the_next_run_undoes_the_rewound_edits_in_another_process(root, store):
     session = Session(root, await Conversation.open(store, "c"))
     await session.edit("a", "one", "two")
