@@ -16,7 +16,8 @@ figures rest on one round.
 No client can skip work. The provider checks the system prompt, the tool, each message, each tool result and Gemini's
 signatures, and the client's process checks every answer and call. Peers run with their defaults, but with tracing,
 telemetry, version checks and price downloads off. litellm has no tool loop, so it gets a plain one. openai-agents is
-measured on the two wires that it speaks itself. The hand-written loop uses aiohttp, `json`, and botocore for signing.
+measured on the two wires that it speaks itself. agno has no database, and on Bedrock it reuses one aiobotocore client.
+The hand-written loop uses aiohttp, `json`, and botocore for signing.
 """
 
 import contextlib
@@ -37,8 +38,9 @@ MODULES = {
     "openai-agents": "with_openai_agents",
     "pydantic-ai": "with_pydantic_ai",
     "litellm": "with_litellm",
+    "agno": "with_agno",
 }
-PEERS = {"openai-agents": "openai-agents", "pydantic-ai": "pydantic-ai-slim", "litellm": "litellm"}
+PEERS = {"openai-agents": "openai-agents", "pydantic-ai": "pydantic-ai-slim", "litellm": "litellm", "agno": "agno"}
 WIRES_OF = {"openai-agents": ("openai", "openai-chat")}  # It reaches the others only through another library.
 WORKLOADS = {
     "stream": (5_000, "{:,} deltas"),

@@ -30,6 +30,7 @@ ENVIRONMENT = {
         ),
         "true",
     ),
+    "AGNO_TELEMETRY": "false",  # It overrules the argument `telemetry`.
     "LITELLM_MODE": "PRODUCTION",  # or it loads a .env file
 }
 

@@ -29,12 +29,16 @@ def _texts(value):
             yield from _texts(each)
 
 
-def _steps_done(data):
+def _steps_done(wire, data):
     """Each earlier step must come back: its result, and its id on both the call and the result."""
     reports = re.findall(r"Shelf \d+ of [\w-]+ holds \d+ crates\.", data)
     shelves = range(len(reports))
     expect("tool results", reports, [workloads.shelf_report(**workloads.shelf_arguments(each)) for each in shelves])
-    expect("call ids", collections.Counter(re.findall(r'"call_(\d+)"', data)), {str(each): 2 for each in shelves})
+    ids = collections.Counter(re.findall(r'"call_(\d+)"', data))
+    if ids or wire != "gemini":  # Gemini can also pair calls and results by their order.
+        expect("call ids", ids, {str(each): 2 for each in shelves})
+    if wire == "gemini":
+        expect("signatures", data.count(f'"{replies.FAKES[wire].SIGNATURE}"'), len(reports))
     return len(reports)
 
 
@@ -58,12 +62,10 @@ async def _answer(request):
             expect(f"presence of {text!r}", text in data, True)
         if wire == "bedrock":
             expect("signature", request.headers.get("Authorization", "")[:16], "AWS4-HMAC-SHA256")
-        if wire == "gemini" and script == "loop":
-            expect("signatures", data.count(f'"{replies.FAKES[wire].SIGNATURE}"'), data.count('"call_') // 2)
         if script == "history":
             sent = [text for text in _texts(json.loads(data)) if text.startswith("Entry ")]
             expect("history", sent, [text for _, text in workloads.earlier_messages(number)])
-        content_type, body = _reply(wire, script, number, _steps_done(data) if script == "loop" else 0)
+        content_type, body = _reply(wire, script, number, _steps_done(wire, data) if script == "loop" else 0)
     except AssertionError as error:
         return web.json_response({"message": str(error), "error": {"message": str(error)}}, status=400)
     if script == "history":  # A count far below the request's size would look like a server that drops input.

@@ -14,7 +14,10 @@ def main(module, wire, url):
     results, sys.stdout = sys.stdout, sys.stderr  # Whatever a library prints is no result.
 
     async def connect():
-        return importlib.import_module(f"tests.benchmarks.contenders.{module}").Client(wire, url)
+        client = importlib.import_module(f"tests.benchmarks.contenders.{module}").Client(wire, url)
+        if hasattr(client, "connect"):
+            await client.connect()
+        return client
 
     with asyncio.Runner() as runner:
         client = runner.run(connect())
