@@ -106,7 +106,7 @@ class Location:
         with contextlib.suppress(FileNotFoundError), open(self.open(), "rb") as file:
             status = os.fstat(file.fileno())
             if status.st_size > MAX_FILE_BYTES or len(data := file.read(MAX_FILE_BYTES + 1)) > MAX_FILE_BYTES:
-                raise FileError(f"{self.path} is over {MAX_FILE_BYTES >> 20} MiB. Use search_files on it.")
+                raise FileError(f"{self.path} is over {MAX_FILE_BYTES >> 20} MiB, so it can only be searched.")
             return Snapshot(data, status)
         return None
 

@@ -35,6 +35,7 @@ _LINE_FLAGS = (
 _MATCH = re.compile(rb"^/dev/fd/(\d+)\0(\d+):(\d+):(.*)", re.MULTILINE)
 _LABEL = re.compile(r"^(?:[^:\n]+:)?\d+:", re.MULTILINE)
 _REGEX_SYNTAX = re.compile(r"[\\.+*?()|\[\]{}^$]")
+_NO_MATCHES = "No matches. Try a shorter pattern."
 _ESCAPED_BRACKET = {"&lt;": "(?:&lt;|<)", "&#91;": r"(?:&#91;|\[)"}
 
 
@@ -50,8 +51,13 @@ async def search(root: Root, pattern: str, path: str, glob: str, limit: int) -> 
         async with asyncio.timeout(_SECONDS):
             try:
                 return await _search(root, pattern, path, glob, limit)
-            except _RejectedError:  # A model often means plain text, as in `print(`.
-                return await _search(root, _REGEX_SYNTAX.sub(r"\\\g<0>", pattern), path, glob, limit)
+            except _RejectedError as rejection:  # A model often means plain text, as in `print(`.
+                found = await _search(root, _REGEX_SYNTAX.sub(r"\\\g<0>", pattern), path, glob, limit)
+                if found == _NO_MATCHES:
+                    raise FileError(
+                        f"The pattern is no valid regex, and does not occur as plain text. {rejection}"
+                    ) from None
+                return found
     except TimeoutError:
         raise FileError(f"The search took over {_SECONDS} s. Narrow it with `path` or `glob`.") from None
 
@@ -74,7 +80,7 @@ async def _search(root: Root, pattern: str, path: str, glob: str, limit: int) ->
             f"{files.names[int(found[1])]}:{int(found[2])}:{_excerpt(found[4], int(found[3]))}"
             for found, _ in zip(_MATCH.finditer(output), range(MAX_MATCHES + 1), strict=False)
         ]
-    return _join(lines, MAX_MATCHES, limit) or "No matches. Try a shorter pattern."
+    return _join(lines, MAX_MATCHES, limit) or _NO_MATCHES
 
 
 def _prepare(root: Root, path: str, glob: str) -> tuple[str, str, list[str] | None]:

@@ -89,3 +89,9 @@ async def test_a_ripgrep_inside_the_workspace_counts_as_missing(tmp_path, monkey
 async def test_the_benchmark_prints_a_row_for_each_pattern(capsys):
     await workspace_search.main(files=20, rounds=1)
     assert capsys.readouterr().out.count(" ms |") == 6
+
+
+async def test_an_invalid_regex_that_is_not_found_as_text_is_an_error_and_not_an_empty_result(root):
+    result = await Session(root).search(r"print\((1|2")
+    assert result.is_error
+    assert "no valid regex" in result.content
