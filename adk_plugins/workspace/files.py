@@ -14,6 +14,7 @@ import contextlib
 import difflib
 import functools
 import os
+import site
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
@@ -93,7 +94,7 @@ class FileTools:
         limit = _result_limit(context.request)
         cut = functools.partial(cut_page, start_line=start_line, end_line=end_line, start_column=start_column)
 
-        readable = await _readable_folders(context.request) if path.startswith("/") else ()
+        readable = await readable_folders(context.request) if path.startswith("/") else ()
 
         def read() -> tuple[str, str | None, Page, int]:
             root = next((each for each in (self._root, *map(Root, readable)) if each.holds(path)), self._root)
@@ -149,7 +150,7 @@ class FileTools:
         if path.endswith("/"):
             raise FileError("`path` must name a file. Its folders are created with it.")
         approved = chat.notes.get(_ASKED_NOTE, {}).get(context.call.key) if context.is_approved else None
-        readable = await _readable_folders(request)
+        readable = await readable_folders(request)
         recent = chat.entries[-_HISTORY_ENTRIES:]
         is_edit = kind in ("edit", "replace_all")
         listed: dict[str, _Seen] = {}  # the file whose matches an error shows
@@ -252,7 +253,7 @@ class FileTools:
         path = call.arguments.get("path")
         if not isinstance(path, str) or not any(called.handler is each.handler for each in self._writers):
             return False
-        readable = await _readable_folders(request)
+        readable = await readable_folders(request)
 
         def find_protected() -> str | None:
             with contextlib.suppress(FileError, OSError, UnicodeError), self._root.locate(path) as location:
@@ -343,9 +344,14 @@ async def _finish_despite_cancel(work: Coroutine[Any, Any, _T]) -> _T:
         raise
 
 
-async def _readable_folders(request: Request) -> list[Path]:
+async def readable_folders(request: Request) -> list[Path]:
+    """Return the folders that plugins provide, and Python's libraries, which tracebacks name.
+
+    The libraries do not go through the hook, so that a recording does not hold their paths.
+    """
     hooks: Any = request.hooks  # The workspace declares this hook, so the core's protocol lacks it.
-    return [Path(folder) for folder in await hooks.provide_readable_folders() or ()]
+    libraries = (os.path.dirname(os.__file__), *site.getsitepackages())
+    return [Path(folder).absolute() for folder in (*(await hooks.provide_readable_folders() or ()), *libraries)]
 
 
 def _result_limit(request: Request) -> int:

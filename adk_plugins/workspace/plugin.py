@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import site
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -85,7 +84,6 @@ class Workspace:
         self._shell = Shell(
             self.root, readable=readable, writable=writable, env=env, network=network, timeout=timeout, private=private
         )
-        self._libraries = [Path(each) for each in (os.path.dirname(os.__file__), *site.getsitepackages())]
         self._tools = [*self._files.tools, *self._shell.tools]
         if plan:
             self._tools.append(compact_tool(_plan, name="plan", idempotent=True, replayable=False, sequential=True))
@@ -112,8 +110,7 @@ class Workspace:
 
     @hookimpl(specname="provide_readable_folders")
     def provide_granted_folders(self) -> list[Path]:
-        """Return the folders `readable`, and Python's libraries, which tracebacks name and commands can read anyway."""
-        return [*self._shell.readable, *self._libraries]
+        return list(self._shell.readable)
 
     @hookimpl
     def should_clear_results(self) -> bool:

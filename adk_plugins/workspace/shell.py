@@ -16,7 +16,7 @@ import attrs
 
 from adk_core import OptionsError, Tool, ToolCall, ToolContext, ToolResult
 from adk_plugins.workspace.commands import Command, Launch
-from adk_plugins.workspace.files import compact_tool
+from adk_plugins.workspace.files import compact_tool, readable_folders
 from adk_plugins.workspace.sandbox import Network, Sandbox
 from adk_plugins.workspace.sandbox_rules import UNPROTECTED
 
@@ -62,7 +62,7 @@ class Shell:
         is_unprotected, command = command.startswith(UNPROTECTED), command.removeprefix(UNPROTECTED)
         prepare: Callable[[], Launch] = functools.partial(self._sandbox.prepare_unconfined, command)
         if await self._has_sandbox():
-            readable = [Path(each).absolute() for each in await context.request.hooks.provide_readable_folders()]
+            readable = await readable_folders(context.request)
             prepare = functools.partial(self._sandbox.prepare_confined, command, readable, is_unprotected)
         if background:
             return self._start_job(Command(prepare, max(_JOB_SECONDS, self._timeout)), context)
