@@ -29,6 +29,8 @@ FORMATS = {
     "the note on cleared results 1": "cleared-v1.json",
     "search index 1": "search-v1.sqlite",
     "search index 1 in Postgres": "search-v1.sql",
+    "memories in search index 1": "memories-v1.sqlite",
+    "MCP sign-in tokens from 0.3": "mcp-tokens-0.3.sqlite",
     "a flow guard's notes 1": "flow-v1.json",
     "a batch's store 1": "batch-v1.sqlite",
     "a batch's results 1": "batch-v1.jsonl",
