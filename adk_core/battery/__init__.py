@@ -16,6 +16,7 @@ from adk_core.conversation.media import sanitize_mime_type
 from adk_core.conversation.trust import floor_trust_tier
 from adk_core.conversation.turns import in_call_order
 from adk_core.dispatch.call_block import model_calls_are_blocked
+from adk_core.dispatch.differences import is_same_json
 from adk_core.errors import ReasoningRefusedError
 from adk_core.importers.importer import Importer
 from adk_core.importers.place import Place
@@ -150,6 +151,7 @@ __all__ = [
     "is_body_stable",
     "is_own_address",
     "is_peer",
+    "is_same_json",
     "json_text",
     "merge_fields",
     "message_content",

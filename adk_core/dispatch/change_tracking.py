@@ -16,7 +16,7 @@ from weakref import WeakKeyDictionary
 from adk_core.conversation import Conversation, Message, ToolCall, ToolResult
 from adk_core.conversation.timeline import Lineage
 from adk_core.dispatch.callers import caller
-from adk_core.dispatch.differences import Difference, compare, is_equal, snapshot
+from adk_core.dispatch.differences import Difference, compare, is_same_json, snapshot
 from adk_core.dispatch.implementations import Implementation
 from adk_core.dispatch.specs import SPECS, Spec
 from adk_core.hookspecs import Proceed
@@ -239,7 +239,7 @@ class _Call:
             await self._report_answer(result)
         elif self._sees_result:
             after = snapshot(result, self._result_name)
-            if any(is_equal(each, after) for each in self._results):
+            if any(is_same_json(each, after) for each in self._results):
                 return result
             if self._results:
                 await self._report("result", compare(self._results[-1], after))

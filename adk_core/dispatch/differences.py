@@ -170,8 +170,8 @@ def _snapshot_fields(record: Any) -> dict[str, Any]:
     return fields
 
 
-def is_equal(before: Any, after: Any) -> bool:
-    """Return whether two snapshots are equal. Unlike `==`, this tells `True` from 1, as JSON does."""
+def is_same_json(before: Any, after: Any) -> bool:
+    """Return whether two values are equal as JSON. Unlike `==`, this tells `True` from 1, as a provider does."""
     return before is after or (before == after and _have_same_booleans(before, after))
 
 
@@ -183,7 +183,7 @@ def _have_same_booleans(before: Any, after: Any) -> bool:
         return _have_same_booleans(_snapshot_fields(before), _snapshot_fields(after))
     if isinstance(before, dict):
         return all(_have_same_booleans(item, after.get(key)) for key, item in before.items())
-    if isinstance(before, list):
+    if isinstance(before, list | tuple):
         with contextlib.suppress(TypeError, ValueError):  # Encoding a request's turns is far quicker than walking them.
             if before and isinstance(before[0], dict) and jsonio.encode(before) == jsonio.encode(after):
                 return True
@@ -197,7 +197,7 @@ def compare(before: Any, after: Any, path: Path = ()) -> list[Difference]:
 
 
 def _compare(before: Any, after: Any, path: Path) -> Iterator[Difference]:
-    if is_equal(before, after):
+    if is_same_json(before, after):
         return
     if before is None or after is None:
         yield Difference(path, before, after)
@@ -208,7 +208,7 @@ def _compare(before: Any, after: Any, path: Path) -> Iterator[Difference]:
             yield from _compare(before.get(key), after.get(key), (*path, key))
     elif isinstance(before, list) and isinstance(after, list):
         yield from _compare_lists(before, after, path)
-    elif not is_equal(before, after):
+    elif not is_same_json(before, after):
         yield Difference(path, before, after)
 
 
@@ -226,7 +226,7 @@ def _compare_lists(before: Sequence[Any], after: Sequence[Any], path: Path) -> I
     if all(isinstance(each, _ToolFields) for each in itertools.chain(before, after)):
         yield from _compare_tools(before, after, path)
         return
-    start = next((at for at, pair in enumerate(zip(before, after, strict=False)) if not is_equal(*pair)), None)
+    start = next((at for at, pair in enumerate(zip(before, after, strict=False)) if not is_same_json(*pair)), None)
     if start is None:
         start = min(len(before), len(after))
     old, new = before[start:], after[start:]

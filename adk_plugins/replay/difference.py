@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from adk_core import Json
-from adk_core.battery import SecretFinder, json_text
-from adk_plugins.replay.comparison import count_common_start, format_path, is_same
+from adk_core.battery import SecretFinder, is_same_json, json_text
+from adk_plugins.replay.comparison import count_common_start, format_path
 from adk_plugins.replay.edits import apply_edits, find_edits
 
 _MAX_EDITS = 8
@@ -25,7 +25,7 @@ _Redact = Callable[[str], str]
 
 def matches(recorded: Any, given: Any, redact: _Redact) -> bool:
     """Return whether `given` equals `recorded`, apart from the secrets that were removed from `recorded`."""
-    if is_same(recorded, given):
+    if is_same_json(recorded, given):
         return True
     if isinstance(recorded, str) and isinstance(given, str):
         return SecretFinder.MARK in recorded and _fills_marks(recorded, redact(given))

@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from adk_core import Json
-from adk_core.battery import json_text, parse_json
-from adk_plugins.replay.comparison import count_common_start, is_same
+from adk_core.battery import is_same_json, json_text, parse_json
+from adk_plugins.replay.comparison import count_common_start
 
 _Path = list[str | int]
 _SCALARS = (str, int, float, bool, type(None))
@@ -38,7 +38,7 @@ def _compare(old: Any, new: Any, path: _Path) -> Iterator[Json]:
         yield from _compare_objects(old, new, path)
     elif isinstance(old, list) and isinstance(new, list | tuple):
         yield from _compare_lists(old, new, path)
-    elif not is_same(old, new):
+    elif not is_same_json(old, new):
         yield {"path": path, "set": _copy(new)}
 
 
@@ -48,7 +48,7 @@ def _compare_objects(old: Json, new: Json, path: _Path) -> Iterator[Json]:
             yield {"path": [*path, key], "delete": 1}
     for key, value in new.items():
         if key in old:
-            if not is_same(old[key], value):
+            if not is_same_json(old[key], value):
                 yield from _compare(old[key], value, [*path, key])
         elif not path and isinstance(value, list) and value and isinstance(value[0], dict):
             yield {"path": [key], "set": []}  # Each message and each tool gets an edit, and so a line, of its own.

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from adk_core import Json
-from adk_plugins.replay.comparison import count_common_start, format_path, is_same
+from adk_core.battery import is_same_json
+from adk_plugins.replay.comparison import count_common_start, format_path
 from adk_plugins.replay.word_diff import compare_texts, shorten, show_value, to_json_text
 
 _CACHE_MARKERS = ("cache_control", "cachePoint")
@@ -41,7 +42,7 @@ class BodyDifference(NamedTuple):
 
 def compare_bodies(before: Any, after: Any, path: Path = ()) -> Iterator[BodyDifference]:
     """Yield the differences between two bodies. Cache markers move at every step, and are no difference."""
-    if is_same(before, after):
+    if is_same_json(before, after):
         return
     if before is None and isinstance(after, list) and len(path) == 1:
         before = []
@@ -53,7 +54,7 @@ def compare_bodies(before: Any, after: Any, path: Path = ()) -> Iterator[BodyDif
                 yield from compare_bodies(before.get(key), after.get(key), (*path, key))
     elif isinstance(before, list) and isinstance(after, list):
         yield from _compare_lists(before, after, path)
-    elif not is_same(before, after):
+    elif not is_same_json(before, after):
         yield BodyDifference(path, before, after)
 
 
@@ -68,7 +69,7 @@ def _compare_lists(before: list[Any], after: list[Any], path: Path) -> Iterator[
     # Nearly always, only the last few items of the history differ.
     start = min(count_common_start(before, after), max(len(before) - 4, 0))
     old, new = ([each for each in items[start:] if not _is_marker(each)] for items in (before, after))
-    changed = {at for at, pair in enumerate(zip(old, new, strict=False)) if not is_same(*pair)}
+    changed = {at for at, pair in enumerate(zip(old, new, strict=False)) if not is_same_json(*pair)}
     if len(changed) <= 2 and len(old) <= len(new) and _are_alike(old, new, changed):
         blocks: Sequence[tuple[str, int, int, int, int]] = [("replace", 0, len(old), 0, len(new))]
     else:
