@@ -4,10 +4,9 @@ The form is the one that the parser `hermes` reads. Everything is first rendered
 hold, and a result keeps its envelope.
 """
 
-import json
 from collections.abc import Sequence
 
-from adk_core._util.jsonio import Json
+from adk_core._util.jsonio import Json, json_text
 from adk_core.conversation import Message, ToolCall, ToolResult
 from adk_core.render.as_text import arguments_as_text, result_as_text
 from adk_core.render.media_blocks import as_untrusted
@@ -32,8 +31,7 @@ def describe_tools(request: Request, system: str, tools: Sequence[Json], choice:
     request.report("tools_as_text", "The model takes no tool declarations, so the system prompt describes the tools.")
     if mode != "auto":
         request.report("tool_choice_dropped", "A call cannot be forced when the tools are described in the prompt.")
-    # Models were trained on JSON with a space after each separator.
-    listed = "\n".join([json.dumps(tool, ensure_ascii=False) for tool in tools])
+    listed = "\n".join([json_text(tool.get("function", tool)) for tool in tools])
     return "\n\n".join(filter(None, [system, _HOW_TO_CALL.format(tools=listed)]))
 
 

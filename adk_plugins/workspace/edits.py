@@ -65,7 +65,7 @@ def edit(
     if not old and file.text:
         raise FileError("`old` is empty. To add text at the end, call write_file with append=true.")
     if old == new:
-        raise FileError("`old` and `new` are the same. Put the changed text in `new`.")
+        raise FileError("`old` and `new` are the same. To add text at the end, call write_file with append=true.")
     for wanted, replacement, pattern in _readings(file.text, old, new, markers):
         spans = _find(file.text, wanted, pattern, markers, _MAX_REPLACEMENTS + 1 if replace_all else _LISTED_MATCHES)
         if len(spans) > _MAX_REPLACEMENTS or len(spans) * len(replacement) > MAX_FILE_BYTES:

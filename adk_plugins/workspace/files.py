@@ -51,6 +51,7 @@ _MAX_ASKED = 16
 _HISTORY_ENTRIES = 400
 _FOOTER_CHARACTERS = 80
 _RACE_RETRIES = 8
+_REPEATED_FAILURE = "This same call has failed before. Do not repeat it. Try another way, or say what is wrong."
 
 
 class _Seen(NamedTuple):
@@ -119,12 +120,12 @@ class FileTools:
                     _set_seen(chat, resolved, _Seen(version, known, context.call.response_key))
             return page.shown or "(empty)"
 
-        return await _to_result(context.call, path, answer())
+        return await _to_result(context, path, answer())
 
     async def search_files(self, context: ToolContext, pattern: str, path: str = ".", glob: str = "") -> ToolResult:
         """Find lines by regex. An empty pattern lists files."""
         found = search(self._root, pattern, path, glob, _result_limit(context.request) // 2)
-        return await _to_result(context.call, path, found)
+        return await _to_result(context, path, found)
 
     async def edit_file(
         self, context: ToolContext, path: str, old: str, new: str, replace_all: bool = False
@@ -132,13 +133,13 @@ class FileTools:
         """After read_file, replace the exact text `old` with `new`."""
         change = functools.partial(edits.edit, old=old, new=new)
         edited = self._change(context, path, change, old + new, "replace_all" if replace_all else "edit")
-        return await _to_result(context.call, path, edited)
+        return await _to_result(context, path, edited)
 
     async def write_file(self, context: ToolContext, path: str, content: str, append: bool = False) -> ToolResult:
         """Create or overwrite a file, or append to it."""
         change = functools.partial(edits.append if append else edits.overwrite, content=content)
         written = self._change(context, path, change, content, "append" if append else "overwrite")
-        return await _to_result(context.call, path, written)
+        return await _to_result(context, path, written)
 
     async def _change(
         self, context: ToolContext, path: str, change: Callable[..., TextFile], given: str, kind: _Change
@@ -321,7 +322,7 @@ def _locate(root: Root, path: str) -> Iterator[Location]:
         raise
 
 
-async def _to_result(call: ToolCall, path: str, answer: Awaitable[str]) -> ToolResult:
+async def _to_result(context: ToolContext, path: str, answer: Awaitable[str]) -> ToolResult:
     """Return the text of `answer` as an untrusted result, or its failure as an error that has no absolute path."""
     try:
         text, is_error = await answer, False
@@ -331,7 +332,17 @@ async def _to_result(call: ToolCall, path: str, answer: Awaitable[str]) -> ToolR
         text, is_error = f"{path}: {os.strerror(error.errno) if error.errno else 'It cannot be used'}.", True
     except UnicodeError:
         text, is_error = "An argument has half of a surrogate pair. Remove it and try again.", True
+    call = context.call
+    if is_error and _has_failed_before(call, context.request.conversation.entries[-_HISTORY_ENTRIES:]):
+        text = f"{text}\n{_REPEATED_FAILURE}"
     return ToolResult(call.id, mark_invalid(text), is_error=is_error, call_key=call.key)
+
+
+def _has_failed_before(call: ToolCall, entries: Sequence[object]) -> bool:
+    """Return whether `entries` have an error for a call with the same name and arguments. Small models loop on one."""
+    failed = {each.call_key for each in entries if isinstance(each, ToolResult) and each.is_error}
+    earlier = (each for each in entries if isinstance(each, ToolCall) and each.key in failed)
+    return any((each.name, each.arguments) == (call.name, call.arguments) for each in earlier)
 
 
 async def _finish_despite_cancel(work: Coroutine[Any, Any, _T]) -> _T:

@@ -18,11 +18,8 @@ from adk_plugins.workspace.undo import root_id
 _PLAN_NOTE = "workspace.plan"
 _MAX_PLAN = 8_000
 _MAX_AGENTS_MD = 32_000
-# Without these steps a small model edits text that it has only guessed.
-_INSTRUCTIONS = """You work on a project's files with tools, one call at a time.
-1. Look first: call read_file, or search_files if you do not know the file.
-2. Then call edit_file with lines copied from the result, or write_file for new code.
-3. If a call fails, correct it and call again. When the work is done, say so in a few words."""
+# Without the last clause a small model edits text that it has only guessed.
+_INSTRUCTIONS = "You work on a project's files with tools. Make one call at a time, and read a file before you edit it."
 _WRITING_TOOLS = ("edit_file", "write_file", "shell")
 
 

@@ -382,3 +382,11 @@ async def test_appending_needs_no_read_and_starts_on_a_new_line(session, file, b
         file.write_bytes(before)
     await session.use("write_file", path="a.txt", content="b\n", append=True)
     assert file.read_bytes() == after
+
+
+async def test_only_a_repeat_of_a_failed_call_is_told_to_try_another_way(session, file):
+    file.write_bytes(b"a\n")
+    first, other, again = [await session.edit("a.txt", old, "c") for old in ("x", "y", "x")]
+    assert ["has failed before" in each.content for each in (first, other, again)] == [False, False, True]
+    file.write_bytes(b"x\n")
+    assert (await session.edit("a.txt", "x", "c")).content == "Edited a.txt."
