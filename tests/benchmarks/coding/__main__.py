@@ -5,6 +5,10 @@
 The address is an Ollama server's, whose model has a context of 8,192 tokens. The agent has `Workspace`, or with
 `--peer` it is pydantic-ai-harness's `Coder`. The folder RESULTS gets each errand's outcome and transcript, and errands
 that are already there are not run again. docs/performance.md gives the figures.
+
+Both agents get temperature 0, at most 8 requests of 350 output tokens, and the same reminder to use tools. The input
+tokens are Ollama's own count. The peer uses Ollama's OpenAI API, so its model needs two changes in the Modelfile to be
+on equal terms: `PARAMETER repeat_penalty 1`, and a template that prints each tool with `{{ json .Function }}`.
 """
 
 import argparse
