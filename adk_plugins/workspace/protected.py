@@ -21,9 +21,9 @@ from adk_plugins.workspace.sandbox_rules import (
     ANY_METADATA,
     PACKAGE_FOLDERS,
     Rules,
+    compile_patterns,
     is_protected_name,
     is_within,
-    matches_any,
 )
 
 _SIDE_FILES = ("", "-wal", "-shm", "-journal", "-claims")
@@ -57,14 +57,11 @@ def find_rules(writable: Sequence[Path], read_only: Iterable[Path] = (), private
     folders, private = [str(folder) for folder in writable], [str(path) for path in private_paths()]
     found = [*map(str, (*read_only, *protected_paths())), *private, *_find_own_code(folders)]
     for folder in folders:
-        found += _find_git_paths(folder, folders)
-        for entry, is_guarded in _walk(folder):
-            if entry.name == ".git" and (parent := os.path.dirname(entry.path)) != folder:
-                found += _find_git_paths(parent, folders)
-            if entry.is_symlink():
-                found += [entry.path] if is_guarded else []
-            elif matches_any(entry.name, private_names) and entry.is_file():
-                private.append(entry.path)
+        repositories, links, private_files = _scan(folder, private_names)
+        for repository in {folder, *repositories}:
+            found += _find_git_paths(repository, folders)
+        found += links
+        private += private_files
     paths = {step for path in set(found) for step in _follow_links(path)}.union(_find_shadowing_paths(folders))
     paths = {path for path in paths if _is_inside(path, folders) and path not in folders}
     return Rules(folders, paths, private, private_names)
@@ -163,8 +160,13 @@ def _module_paths(stem: str) -> list[str]:
     return [base + suffix for base in (stem, os.path.join(stem, "__init__")) for suffix in suffixes]
 
 
-def _walk(top: str) -> Iterator[tuple[os.DirEntry[str], bool]]:
-    """Yield each entry under `top`, and whether its path has a protected name. Packages and git objects are skipped."""
+def _scan(top: str, private_names: Sequence[str]) -> tuple[list[str], list[str], list[str]]:
+    """Return the git repositories, the links whose paths have a protected name, and the private files under `top`.
+
+    Packages and git objects are skipped. Each command and edit pays for this walk, so a plain file must cost little.
+    """
+    repositories, links, private_files = [], [], []
+    is_private = compile_patterns(tuple(private_names)).match
     stack = [(top, False)]
     while stack:
         folder, is_guarded = stack.pop()
@@ -173,10 +175,17 @@ def _walk(top: str) -> Iterator[tuple[os.DirEntry[str], bool]]:
         except OSError:
             continue
         for entry in entries:
-            yield entry, (is_entry_guarded := is_guarded or is_protected_name(entry.name))
-            is_skipped = entry.name in PACKAGE_FOLDERS or (is_guarded and entry.name == "objects")
-            if entry.is_dir(follow_symlinks=False) and not is_skipped:
-                stack.append((entry.path, is_entry_guarded))
+            if (name := entry.name) == ".git":
+                repositories.append(folder)
+            if entry.is_file(follow_symlinks=False):
+                if private_names and is_private(name.casefold()):
+                    private_files.append(entry.path)
+            elif entry.is_symlink():
+                if is_guarded or is_protected_name(name):
+                    links.append(entry.path)
+            elif entry.is_dir() and name not in PACKAGE_FOLDERS and not (is_guarded and name == "objects"):
+                stack.append((entry.path, is_guarded or is_protected_name(name)))
+    return repositories, links, private_files
 
 
 def _find_git_paths(folder: str, folders: Sequence[str]) -> Iterator[str]:

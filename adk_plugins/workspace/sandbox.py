@@ -16,6 +16,7 @@ import site
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -83,6 +84,7 @@ class Sandbox:
         if sys.platform == "darwin":
             launch = self._confine_on_macos("true", [], Rules([]))
         elif sys.platform == "linux" and self._bubblewrap:
+            _cache_supervisor_bytecode()
             launch = self._confine_on_linux(": > /tmp/probe", [], Rules([]))  # An old kernel fails only at a write.
         else:
             return "bubblewrap is not installed"
@@ -206,6 +208,12 @@ class Sandbox:
 
 def _supervisor_arguments() -> list[str]:
     return [os.path.realpath(sys.executable), "-I", "-S", "-X", "utf8", "-c", _START_SUPERVISOR, _PACKAGE]
+
+
+def _cache_supervisor_bytecode() -> None:
+    """Compile the supervisor's modules. The sandbox is read-only, so each command would otherwise do that again."""
+    for name in ("sandbox_supervisor", "sandbox_broker", "sandbox_rules", "sandbox_seccomp"):
+        SourceFileLoader(name, os.path.join(_PACKAGE, f"{name}.py")).get_code(name)
 
 
 def _shell_arguments(command: str) -> list[str]:

@@ -52,13 +52,9 @@ def is_protected_name(name: str) -> bool:
     return name.casefold() in PROTECTED_NAMES or name.casefold() == ".git"
 
 
-def matches_any(name: str, patterns: Iterable[str]) -> bool:
-    """Return whether the file name `name` matches one of the glob `patterns`, in any case."""
-    return _compile_patterns(tuple(patterns)).match(name.casefold()) is not None
-
-
 @functools.cache
-def _compile_patterns(patterns: tuple[str, ...]) -> re.Pattern[str]:
+def compile_patterns(patterns: tuple[str, ...]) -> re.Pattern[str]:
+    """Return an expression that matches a case-folded file name if any of the glob `patterns` does."""
     return re.compile("|".join(fnmatch.translate(pattern.casefold()) for pattern in patterns) or "(?!)")
 
 
@@ -96,7 +92,7 @@ class Rules:
         if (folder := self.find_folder(path)) is None:
             return False
         *parents, name = path[len(folder) :].casefold().split(os.sep)
-        return matches_any(name, self.private_names) and PACKAGE_FOLDERS.isdisjoint(parents)
+        return bool(compile_patterns(tuple(self.private_names)).match(name)) and PACKAGE_FOLDERS.isdisjoint(parents)
 
     def is_protected(self, path: str) -> bool:
         """Return whether `path` must not be created, changed or removed unasked."""

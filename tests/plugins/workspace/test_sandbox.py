@@ -5,7 +5,9 @@ import errno
 import os
 import re
 import shlex
+import shutil
 import socket
+import subprocess
 import sys
 import types
 import uuid
@@ -19,7 +21,7 @@ from adk_core.testing import ScriptedModel
 from adk_plugins.mcp import McpServer
 from adk_plugins.memory import Memories
 from adk_plugins.skills import Skills
-from adk_plugins.workspace import Workspace, sandbox_broker
+from adk_plugins.workspace import Workspace, sandbox, sandbox_broker
 from adk_plugins.workspace.sandbox_rules import Rules
 from adk_plugins.workspace.sandbox_seccomp import TrappedCall
 from tests.plugins.workspace import ways_out
@@ -398,3 +400,15 @@ async def test_random_paths_links_renames_and_commands_find_no_way_out(tmp_path,
 async def test_the_same_search_finds_every_kind_of_way_out_with_no_confinement(tmp_path):
     found = await ways_out.explore(tmp_path, 1, rounds=3, is_confined=False)
     assert found == {"read outside", "wrote outside", "reached a server", "changed a protected file"}
+
+
+def test_a_command_does_not_compile_the_supervisor_again(tmp_path, monkeypatch):
+    package = shutil.copytree(sandbox._PACKAGE, tmp_path / "package", ignore=shutil.ignore_patterns("__pycache__"))
+    monkeypatch.setattr(sandbox, "_PACKAGE", str(package))
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    monkeypatch.setattr(sys, "pycache_prefix", None)
+    sandbox._cache_supervisor_bytecode()
+    python, *arguments = sandbox._supervisor_arguments()
+    started = subprocess.run([python, "-B", "-v", *arguments], input="", capture_output=True, text=True)
+    loaded = re.findall(rf"code object from '?{re.escape(str(package))}/\S*?\.(pyc?)\b", started.stderr)
+    assert set(loaded) == {"pyc"}
