@@ -214,11 +214,11 @@ async def _poll_until_blocked(handle: WorkflowHandle[Any, Run]) -> Run:
 
     This polls with a query, because abandoned updates would use up the few that a workflow may have open.
     """
-    pause = 0.1
+    pause = 0.05
     while True:
         # A query fails while there is no worker. A failure of the run itself is reported by its result.
         with contextlib.suppress(RPCError, WorkflowQueryRejectedError):
             if run := await handle.query(AgentWorkflow.blocked, reject_condition=QueryRejectCondition.NOT_OPEN):
                 return run
         await asyncio.sleep(pause)
-        pause = min(pause * 2, 3)
+        pause = min(pause * 1.25, 3)  # The delay that this adds is about a quarter of the time waited, at most.
