@@ -23,6 +23,7 @@ Connection: TypeAlias = "asyncpg.pool.PoolConnectionProxy[asyncpg.Record]"
 _T = TypeVar("_T")
 
 _PAUSE_LIMIT = 0.5
+_CANCEL_GRACE_SECONDS = 0.1
 _CACHED_STATEMENTS = 100
 _TIMEOUT_SETTING_LIMIT = 2**31 - 1  # milliseconds
 TRANSIENT_ERRORS = (
@@ -68,6 +69,7 @@ class Pool:
             min_size=0,
             max_size=size,
             statement_cache_size=0,  # asyncpg's cache uses named statements.
+            connect=connect,
             reset=_skip_reset,
         )
 
@@ -156,6 +158,25 @@ class Pool:
     def close(self) -> None:
         with contextlib.suppress(asyncpg.InterfaceError):  # The pool was never used.
             self._connections.terminate()
+
+
+async def connect(dsn: str | None = None, **settings: Any) -> "asyncpg.Connection[asyncpg.Record]":
+    """Open a connection. A cancel waits a moment, as asyncpg logs an error if it comes just as the socket opens."""
+    task: asyncio.Task[asyncpg.Connection[asyncpg.Record]] = asyncio.create_task(asyncpg.connect(dsn, **settings))
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        task.add_done_callback(_discard_connection)
+        try:
+            await asyncio.wait([task], timeout=_CANCEL_GRACE_SECONDS)
+        finally:
+            task.cancel()
+        raise
+
+
+def _discard_connection(task: "asyncio.Task[asyncpg.Connection[asyncpg.Record]]") -> None:
+    if not task.cancelled() and task.exception() is None:
+        task.result().terminate()
 
 
 async def is_direct(connection: "Connection | asyncpg.Connection[asyncpg.Record]") -> bool:

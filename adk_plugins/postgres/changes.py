@@ -16,7 +16,7 @@ from collections.abc import Callable
 import asyncpg
 
 from adk_core import StoreError
-from adk_plugins._postgres.pool import TRANSIENT_ERRORS, Pool, is_direct
+from adk_plugins._postgres.pool import TRANSIENT_ERRORS, Pool, connect, is_direct
 from adk_plugins._postgres.settings import Settings
 
 _CHECK_SECONDS = 0.2
@@ -108,7 +108,7 @@ class Changes:
         while True:
             with contextlib.suppress(*TRANSIENT_ERRORS, asyncpg.PostgresError):
                 dsn = self._settings.address.dsn
-                connection = await asyncpg.connect(dsn, statement_cache_size=0, timeout=self._settings.timeout)
+                connection = await connect(dsn, statement_cache_size=0, timeout=self._settings.timeout)
                 try:
                     if not await is_direct(connection):
                         return
