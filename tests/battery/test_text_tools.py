@@ -51,6 +51,10 @@ async def test_the_image_of_a_result_is_still_sent(fake, connect):
         (f"Let me look. {WRITTEN_CALL} One moment.", "Let me look. One moment.Done."),
         (f"Write `{WRITTEN_CALL}` to call it.", f"Write `{WRITTEN_CALL}` to call it."),
         ("1 < 2, and <tool", "1 < 2, and <tool"),
+        ('{"name": "stock", "arguments": {"item": "kettle"}}', "Done."),
+        ('Let me look.\n{"name":"stock","arguments":{"item":"kettle"}}', "Let me look.\nDone."),
+        ('{"name": "stock", "price": 3}', '{"name": "stock", "price": 3}'),
+        ('{"name": "Ann"} or {"na', '{"name": "Ann"} or {"na'),
     ],
 )
 async def test_a_stream_shows_all_the_text_that_is_not_a_call(written, shown):

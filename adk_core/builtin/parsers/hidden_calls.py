@@ -12,10 +12,7 @@ from adk_core.builtin.parsers.blocks import Tools
 from adk_core.builtin.parsers.formats import parse
 
 _MARKERS = ("<tool_call>", "<|tool_call", "<function=", "<|python_", "<start_function_call>", "[TOOL_CALLS]")
-_MARKER = re.compile("|".join(map(re.escape, _MARKERS)))
-_BEGINNINGS = frozenset(marker[:size] for marker in _MARKERS for size in range(1, len(marker)))
-_FIRST_CHARACTER = re.compile(r"[<\[]")
-_LONGEST = max(map(len, _MARKERS))
+_FIRST_CHARACTER = re.compile(r"[<\[{]")
 
 
 class CallHider:
@@ -25,6 +22,9 @@ class CallHider:
         self._parser = parser
         self._tools = tools
         self._inner = inner
+        # Small models often leave out the tags. The tool's name tells such a call from an answer in JSON.
+        self._markers = (*_MARKERS, *(f'{{"name":{space}"{name}"' for name in tools for space in ("", " ")))
+        self._longest = max(map(len, self._markers))
         self._shown: list[str] = []
         self._held: list[str] = []
         self._has_marker = False
@@ -59,11 +59,12 @@ class CallHider:
         if self._has_marker:
             return ""
         text = "".join(self._held)
-        if marker := _MARKER.search(text):
-            self._has_marker = True
-            end = marker.start()
-        else:
-            starts = _FIRST_CHARACTER.finditer(text, max(0, len(text) - _LONGEST))
-            end = next((each.start() for each in starts if text[each.start() :] in _BEGINNINGS), len(text))
+        end = len(text)
+        for start in _FIRST_CHARACTER.finditer(text):
+            head = text[start.start() : start.start() + self._longest]
+            self._has_marker = head.startswith(self._markers)
+            if self._has_marker or any(marker.startswith(head) for marker in self._markers):
+                end = start.start()
+                break
         self._held = [text[end:]]
         return text[:end]
