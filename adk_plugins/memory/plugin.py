@@ -46,6 +46,11 @@ _PRIVATE_NOTE = "memory.private"
 _MAX_GROWTH = 8  # A conversation's memories may add up to this many times `max_characters`.
 _SEARCH_DEPTH = 50
 _OMITTED: Any = object()
+# Without this, a small model does not connect a memory with the "I" of a prompt.
+_INSTRUCTION = (
+    "The memories below are what you know about the user who is talking to you. "
+    "Answer questions about the user from them."
+)
 
 
 class _Recall(TypedDict):
@@ -229,8 +234,13 @@ class Memories:
     @hookimpl
     async def provide_instructions(self, request: Request) -> Sequence[str]:
         """Recall memories for a new prompt. This hook is called before each request, also by `render` and Temporal."""
-        chat = request.conversation
         collection = await self._find_collection(request)
+        await self._update_memories(request, collection)
+        is_shared = self._scope is not None and not callable(self._scope)  # They may then be about someone else.
+        return [] if collection is None or is_shared else [_INSTRUCTION]
+
+    async def _update_memories(self, request: Request, collection: str | None) -> None:
+        chat = request.conversation
         prompt = scopes.find_latest_prompt(chat)
         now = _Recall(prompt=prompt and prompt.key, agent=request.options.self_identity, collection=collection, ids=[])
         before: _Recall = chat.notes.get(_NOTE) or _Recall(prompt=None, agent="", collection=None, ids=[])
@@ -243,14 +253,15 @@ class Memories:
             if any(each.metadata.get("private") for each in records):
                 chat.notes[_PRIVATE_NOTE] = True
             _replace_memories(chat, before, now, recalled)
-        return []
 
     @hookimpl(specname="provide_instructions", inherit=True, trylast=True)
     async def recall_after_handoff(self, request: Request) -> Sequence[str]:
         """Recall for an agent without memories that has taken over. It would otherwise be sent deleted ones forever."""
         recall: _Recall | None = request.conversation.notes.get(_NOTE)
         prompt = recall and scopes.find_latest_prompt(request.conversation)
-        return await self.provide_instructions(request) if recall and prompt and recall["prompt"] != prompt.key else []
+        if recall and prompt and recall["prompt"] != prompt.key:
+            await self._update_memories(request, await self._find_collection(request))
+        return []
 
     async def _recall(
         self, request: Request, collection: str, prompt: Message | None, own_ids: Sequence[str | None]

@@ -94,17 +94,23 @@ async def test_a_deleted_memory_leaves_a_conversation_that_an_agent_without_memo
     assert ["Likes tea." in json.dumps(each.body) for each in model.calls] == [True, True, False]
 
 
+@pytest.mark.parametrize(("scope", "count"), [(None, 1), (lambda request: "ann", 1), ("everyone", 0)])
+async def test_the_model_is_told_that_the_memories_are_the_users_unless_they_are_shared(path, scope, count):
+    async with Agent(MODEL, plugins=[Memories(path, scope=scope)]) as agent:
+        body = (await agent.render(Conversation([Message("user", "Hi.")]))).body
+    assert json.dumps(body).count("the user who is talking to you") == count
+
+
 async def test_the_manuals_support_agent_remembers_across_chats(tmp_path):
     page = (Path(__file__).parents[3] / "docs" / "memory.md").read_text(encoding="utf-8")
     (tmp_path / "support.toml").write_text(re.search("```toml\n(.*?)```", page, re.DOTALL)[1])
     (tmp_path / "help").mkdir()
     (tmp_path / "help" / "kettles.md").write_text("Descale a kettle with vinegar.")
-    search = ToolCall("0", "search_documents", {"query": "kettle"})
-    model = ScriptedModel(search, remember("Owns a kettle."), "Noted.", "Use vinegar.")
+    model = ScriptedModel(remember("Owns a kettle."), "Noted.", "Use vinegar.")
     for prompt in ("I own a kettle.", "How do I descale it?"):
         async with Agent.from_file(tmp_path / "support.toml") as agent:
             await agent.run(prompt, plugins=[model])
-    assert "with vinegar" in json.dumps(model.calls[1].body)
+    assert "with vinegar" in json.dumps(model.calls[-1].body)
     assert re.search(r"<trusted_content memory [^>]*>\\nOwns a kettle", json.dumps(model.calls[-1].body))
 
 
