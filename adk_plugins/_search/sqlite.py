@@ -120,7 +120,7 @@ class SqliteBackend:
                 self._path.parent.mkdir(parents=True, exist_ok=True)
                 with contextlib.suppress(FileExistsError):
                     open(self._path, "xb", opener=open_private).close()
-            with contextlib.closing(sqlite3.connect(self._path, _LOCK_SECONDS, isolation_level=None)) as db:
+            with contextlib.closing(sqlite3.connect(self._path, timeout=_LOCK_SECONDS, isolation_level=None)) as db:
                 self._prepare(db)
                 db.execute("PRAGMA secure_delete = ON")
                 db.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
