@@ -175,10 +175,11 @@ def _find_labelled(text: str) -> Iterator[_Span]:
 def _find_in_commands(text: str, public: str) -> Iterator[_Span]:
     """Yield the span of the arguments in each `subprocess` error, since any may be secret, as in `mysql -pWORD`."""
     done = 0
-    for ending in re.finditer(r"' (?:returned non-zero exit|timed out after|died with)", text):
-        start, end = text.find("Command '", done, ending.start()), ending.start()
+    # Some errors put the command in single quotes, and others show its `repr`.
+    for ending in re.finditer(r"""(?:['"]|(?<=[\])])) (?:returned non-zero exit|timed out after|died with)""", text):
+        opening = re.compile(r"""Command (?:b?['"]|(?=[\[(]))""").search(text, done, end := ending.start())
         done = ending.end()
-        if start >= 0 and text[(start := start + len("Command '")) : end] not in public:
+        if opening and text[(start := opening.end()) : end] not in public:
             program = re.compile(r"""[\[(]['"][\w./-]++['"](?:, |.$)|[\w./-]++(?: |$)""").match(text, start, end)
             if (start := program.end() if program else start) < end:
                 yield start, end

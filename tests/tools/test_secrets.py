@@ -115,6 +115,16 @@ async def test_a_failed_command_shows_only_its_program(command, kind):
     assert " 3" in content
 
 
+@pytest.mark.parametrize(
+    "kind", [list, tuple, " ".join, lambda words: "{} '{}'".format(*words), lambda words: " ".join(words).encode()]
+)
+async def test_a_command_that_an_error_shows_by_its_repr_is_hidden_too(kind):
+    def backup() -> str:
+        raise RuntimeError(f"Command {kind(['mysql', f'-p{SECRET}'])!r} returned non-zero exit status 3.")
+
+    assert "mysql" in await result_of(backup)
+
+
 async def test_a_group_shows_its_members_and_neither_they_nor_their_causes_leak(caplog):
     async def fetch():
         raise LookupError(f"no order at /orders?key={SECRET}") from OSError(f"password={SECRET}")
