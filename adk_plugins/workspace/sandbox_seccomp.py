@@ -29,7 +29,7 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "socket": (41, 198), "socketpair": (53, 199), "connect": (42, 203),
     "clone": (56, 220), "clone3": (435, 435), "unshare": (272, 97), "io_uring_setup": (425, 425),
     "add_key": (248, 217), "request_key": (249, 218), "keyctl": (250, 219),
-    "seccomp": (317, 277), "pidfd_getfd": (438, 438), "prctl": (157, 167),
+    "seccomp": (317, 277), "pidfd_open": (434, 434), "pidfd_getfd": (438, 438), "prctl": (157, 167),
 }
 # fmt: on
 _NEWEST_KNOWN_CALL = 462
@@ -93,7 +93,7 @@ def call_kernel(name: str, *arguments: int | bytes) -> int:
 
 def copy_descriptor(process: int, descriptor: int) -> int:
     """Return a copy of another process's file descriptor."""
-    handle = os.pidfd_open(process)
+    handle = call_kernel("pidfd_open", process, 0)  # Portable builds of Python, such as conda's, lack `os.pidfd_open`.
     try:
         return call_kernel("pidfd_getfd", handle, descriptor, 0)
     finally:

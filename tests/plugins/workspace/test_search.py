@@ -7,6 +7,7 @@ import pytest
 
 from tests.benchmarks import workspace_search
 from tests.plugins.workspace.file_calls import Session
+from tests.plugins.workspace.shell_calls import needs_sandbox
 
 pytestmark = pytest.mark.skipif(not shutil.which("rg"), reason="ripgrep is not installed")
 
@@ -86,6 +87,7 @@ async def test_a_ripgrep_inside_the_workspace_counts_as_missing(tmp_path, monkey
     assert "ripgrep (rg), which is not installed" in (await Session(tmp_path).search("x")).content
 
 
+@needs_sandbox
 async def test_the_benchmark_prints_a_row_for_each_pattern(capsys):
     await workspace_search.main(files=20, rounds=1)
     assert capsys.readouterr().out.count(" ms |") == 6
