@@ -155,7 +155,7 @@ class PostgresStore:
         first = max(rows[0][0], 0) if rows and len(rows) == limit else 0
         return first, self._decode_rows(conversation_id, rows, first)
 
-    def _decode_rows(self, conversation_id: str, rows: Sequence[Any], position: int) -> list[str]:
+    def _decode_rows(self, conversation_id: str, rows: Sequence[Any], position: int) -> Sequence[str]:
         """Return the records of `rows`. Raise `StoreError` unless they are text and follow on from `position`."""
         records: list[str] = []
         with contextlib.suppress(UnicodeDecodeError):

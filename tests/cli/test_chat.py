@@ -351,6 +351,8 @@ async def test_another_writer_to_the_stored_conversation_is_caught_up_with(termi
 
 @pytest.mark.parametrize("paste", ["{}\n", "\x1b[200~{}\x1b[201~\n"], ids=["plain", "bracketed"])
 async def test_a_paste_of_five_lines_is_one_message(terminal, server, paste):
+    if paste.startswith("\x1b") and "libedit" in pytest.importorskip("readline").__doc__:
+        pytest.skip("With libedit, the terminal is not asked to mark a paste.")
     lines = "one\ntwo\n\nfour \\\nfive"
     server.add(says("Read."))
     await (await terminal()).type(paste.format(lines), "Read.")

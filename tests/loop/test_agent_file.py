@@ -49,10 +49,10 @@ def test_the_manuals_files_load(load, monkeypatch, page):
 
 
 async def test_an_agent_gets_its_tools_and_type_from_files_beside_it(load):
-    agent = load(MODEL + 'tools = ["shop.py", "shop.py:price", "os.path:basename"]\noutput_type = "shop.py:Count"')
+    agent = load(MODEL + 'tools = ["shop.py", "shop.py:price", "textwrap:dedent"]\noutput_type = "shop.py:Count"')
     model = ScriptedModel(ToolCall("1", "stock", {"item": "kettle"}), '{"left": 3}')
     assert (await agent.run("Kettles?", plugins=[model])).output.left == 3
-    assert [tool.name for tool in agent.tools] == ["stock", "price", "basename"]
+    assert [tool.name for tool in agent.tools] == ["stock", "price", "dedent"]
 
 
 def test_children_and_hand_offs_in_a_circle_are_other_files(load):
