@@ -230,10 +230,8 @@ async def test_input_is_read_however_it_was_saved(batch, data):
         (b'{"prompt": "b", "id": []}', 'line 3: "id" must be a string or a number'),
         (b'{"prompt": "Gr\xfc\xdfe"}', "line 3 is not UTF-8"),
         (b"7", "line 3: a row must be an object"),
-        (
-            b'{"a":' * 5000,
-            "nested deeper" if sys.version_info < (3, 12) else "is not valid JSON",
-        ),  # Later ones go deeper.
+        # The parser of a later Python may reach the end of this line.
+        (b'{"a":' * 5000, "nested deeper" if sys.version_info < (3, 12) else "is not valid JSON"),
         (b'"' + b"a" * 30_000 + b'"', "line 3 is over the limit"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
