@@ -53,7 +53,7 @@ def _read_refusal(case, results):
 
 def summarise(rows):
     """Return a table with one row for each kind of refusal."""
-    return page.summary_table(["Refusal", "Seconds", "Added memory, MB"], [[row[1], *row[3:]] for row in rows])
+    return page.summary_table(["Outcome", "Seconds", "Added memory, MB"], [[row[1], *row[3:]] for row in rows])
 
 
 def main():
@@ -73,7 +73,7 @@ def main():
             if case.limit not in words:
                 faults.append(f"{case.title}: expected {case.limit!r}. The refusal was {refusal}: {words:.300}")
             rows.append([case.title, refusal, case.limit if case.limit in words else "**no limit**", *figures])
-    head = ["Input", "Refusal", "It says", "Seconds", "Added memory, MB"]
+    head = ["Input", "Outcome", "It says", "Seconds", "Added memory, MB"]
     page.show_details(head, rows, labels=3)
     page.publish("limits", summarise(rows), arguments.write)
     if faults:
