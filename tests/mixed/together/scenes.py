@@ -173,11 +173,12 @@ class Scene:
                 recording.check_finished()
         except ReplayError as error:
             self.fault("replay differs", str(error))
-        for note in again.faults[:1]:
-            self.fault("replay differs", str(recording.first_error or note.detail))
-        for ours, theirs in itertools.zip_longest(self.outcomes, again.outcomes):
-            if ours != theirs and not self.faults:
-                self.fault("replay differs", f"\n- {ours}\n+ {theirs}")
+        # The first outcome that differs often explains an error of the replay, so the two are reported together.
+        pairs = itertools.zip_longest(self.outcomes, again.outcomes)
+        difference = next((f"\n- {ours}\n+ {theirs}" for ours, theirs in pairs if ours != theirs), "")
+        error = str(recording.first_error or again.faults[0].detail) if again.faults else ""
+        if (error or difference) and not self.faults:
+            self.fault("replay differs", error + difference)
         for notes in self.notes.values():
             for notes.run in range(1, ROUNDS + 1):
                 notes.add("feature", "replayed")
