@@ -51,9 +51,9 @@ def daemons(marker):
 
 def processes_named(marker):
     found = []
-    for path in Path("/proc").glob("[0-9]*/cmdline"):
-        with contextlib.suppress(OSError):
-            found += [path.parent.name] if marker.encode() in path.read_bytes() else []
+    for number in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError):  # The process has ended since.
+            found += [number] if marker.encode() in Path("/proc", number, "cmdline").read_bytes() else []
     return found
 
 
