@@ -161,7 +161,10 @@ class Pool:
 
 
 async def connect(dsn: str | None = None, **settings: Any) -> "asyncpg.Connection[asyncpg.Record]":
-    """Open a connection. A cancel waits a moment, as asyncpg logs an error if it comes just as the socket opens."""
+    """Open a connection to PostgreSQL.
+
+    A cancellation is delayed briefly, because asyncpg logs an error if it is cancelled just as its socket opens.
+    """
     task: asyncio.Task[asyncpg.Connection[asyncpg.Record]] = asyncio.create_task(asyncpg.connect(dsn, **settings))
     try:
         return await asyncio.shield(task)

@@ -233,7 +233,10 @@ class Memories:
 
     @hookimpl
     async def provide_instructions(self, request: Request) -> Sequence[str]:
-        """Recall memories for a new prompt. This hook is called before each request, also by `render` and Temporal."""
+        """Recall memories for a new prompt, and tell the model whose they are.
+
+        This hook is called before each request, also by `render` and Temporal.
+        """
         collection = await self._find_collection(request)
         await self._update_memories(request, collection)
         is_shared = self._scope is not None and not callable(self._scope)  # They may then be about someone else.

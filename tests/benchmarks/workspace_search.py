@@ -1,8 +1,9 @@
-"""Times a workspace's `search_files` against ripgrep by itself, and an edit and a command in the same large tree.
+"""Times a workspace's `search_files` against ripgrep by itself, and a write and a command in the same large tree.
 
     python -m tests.benchmarks.workspace_search
 
-Both search the same generated tree in turns, with a warm file cache. docs/performance.md gives the figures.
+The tool and ripgrep search the same generated tree in turns, with a warm file cache.
+docs/performance.md gives the figures.
 """
 
 import argparse
